@@ -46,20 +46,29 @@ class Analysis:
 
     def plot(self) -> "Figure":
         """A panel per measure of the summary."""
-        from rsa_jax.results.plots import plot_summary
+        from rsa_jax.results.plots import plot_summary, swept_columns
 
-        return plot_summary(self.summary, title=self.name)
+        summary = self.summary
+        by = swept_columns(summary)
+        if len(by) > 2:
+            groups = summary[by].agg(", ".join, axis="columns").rename(", ".join(by))
+            summary = pd.concat([groups, summary.drop(columns=by)], axis="columns")
+        # The post-test panel joins the two audiences, so one that stands alone needs another name.
+        is_audience = summary["measure"].isin(["in_group_length", "out_group_length"])
+        keys = [summary[name] for name in [*swept_columns(summary), "episode"]]
+        is_alone = is_audience & (is_audience.groupby(keys).transform("sum") < 2)
+        measures = summary["measure"].mask(is_alone, "post_test_" + summary["measure"])
+        return plot_summary(summary.assign(measure=measures), title=self.name)
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the tables, the trials, the figure and the report."""
         from rsa_jax.results.folder import OutputFolder
 
         with OutputFolder(Path(folder), overwrite=overwrite) as output:
-            self.write(output.staging)
+            self._write(output.staging)
             output.publish()
 
-    def write(self, folder: Path) -> None:
-        """Fill an empty folder, without the checks of `save`."""
+    def _write(self, folder: Path) -> None:
         for name, table in self.tables.items():
             write_csv(table, folder / f"{name}.csv")
         (folder / "trials").mkdir()
@@ -103,8 +112,6 @@ def analyze(
                     pd.concat([pd.DataFrame(group, index=table.index), table], axis="columns")
                 )
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in pieces.items()}
-    if "summary" not in tables:
-        raise InputError(f"{path} has no trials of the game, only a post-test")
     return Analysis(Path(path).resolve().name, corpus, tables)
 
 
@@ -132,7 +139,9 @@ def _trial_measures(trials: pd.DataFrame, tokenize: Tokenizer) -> Iterator[tuple
     aligned = alignment(game, tokenize=tokenize)
     yield "summary", summarize(aligned, measures=_each("alignment_within", "alignment_across"))
 
-    post_test = trials[trials["phase"] == "post_test"]
+    # As in a simulation's summary, the post-test stands at the last episode and block.
+    end = trials[["episode", "block"]].drop_duplicates().sort_values(["episode", "block"]).iloc[-1]
+    post_test = trials[trials["phase"] == "post_test"].assign(**end)
     if "condition" not in trials:
         post_test = post_test.assign(condition=None)
     for condition, rows in post_test.groupby(post_test["condition"].fillna("post_test")):

@@ -1,0 +1,92 @@
+"""The `analyze` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rsa_jax.corpora.analysis import Analysis
+
+SHOWN_ROWS = 48
+
+
+def _layout(meaning: str, metavar: str = "COLUMN") -> Any:
+    return typer.Option(help=meaning, metavar=metavar, show_default=False)
+
+
+def analyze(
+    context: typer.Context,
+    corpus: Annotated[Path, typer.Argument(help="A refbank folder, or a CSV or TSV file of messages.")],
+    out: Annotated[Path | None, typer.Option(help="The folder to write. Default: results/NAME.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the results in that folder.")
+    ] = False,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Measure each value of this column apart.")
+    ] = None,
+    tag: Annotated[
+        bool, typer.Option("--tag", help="Add parts of speech and clauses (needs spaCy).")
+    ] = False,
+    content_words: Annotated[
+        bool, typer.Option("--content-words", help="Ignore English function words in overlap and alignment.")
+    ] = False,
+    permutations: Annotated[int, typer.Option(help="Shuffles in the entropy test; 0 skips it.")] = 200,
+    seed: Annotated[int, typer.Option(help="The seed of those shuffles.")] = 0,
+    game: Annotated[str | None, _layout("The dyad or network.")] = None,
+    block: Annotated[str | None, _layout("The number of the round or repetition.")] = None,
+    text: Annotated[str | None, _layout("The message.")] = None,
+    trial: Annotated[str | None, _layout("The trial's number or id.")] = None,
+    target: Annotated[str | None, _layout("The object described; marks trials if --trial does not.")] = None,
+    role: Annotated[str | None, _layout("Whether the speaker or a listener wrote the message.")] = None,
+    episode: Annotated[str | None, _layout("The number of the partner, where partners change.")] = None,
+    room: Annotated[str | None, _layout("The room, where several pairs of a game play at once.")] = None,
+    speaker: Annotated[
+        str | None, _layout("The player who wrote the message, or the trial's speaker.")
+    ] = None,
+    listener: Annotated[str | None, _layout("The trial's listener.")] = None,
+    response: Annotated[str | None, _layout("The object that the listener chose.")] = None,
+    correct: Annotated[str | None, _layout("True where the listener chose the target.")] = None,
+    exclude: Annotated[str | None, _layout("True for trials to leave out.")] = None,
+    irrelevant: Annotated[str | None, _layout("True for messages to leave out.")] = None,
+    phase: Annotated[str | None, _layout("Reads post_test for descriptions written after the game.")] = None,
+    condition: Annotated[str | None, _layout("The condition, or a post-test's audience.")] = None,
+    speaker_role: Annotated[str | None, _layout("The role column's word for a speaker.", "VALUE")] = None,
+    listener_role: Annotated[str | None, _layout("The role column's word for a listener.", "VALUE")] = None,
+    trials_per_block: Annotated[int | None, _layout("For files that do not mark their trials.", "N")] = None,
+) -> None:
+    """Measure people's reference games as simulated ones are measured.
+
+    The options from --game on describe a file of messages, which needs columns for game, block, text,
+    and trial or target. Columns with the usual names are found unasked, and '' turns one off.
+    """
+    from rsa_jax.corpora import analysis
+    from rsa_jax.corpora.columns import ALIASES
+
+    result = analysis.analyze(
+        corpus,
+        by=by or (),
+        tag=tag,
+        content_words_only=content_words,
+        permutations=permutations,
+        seed=seed,
+        columns={name: context.params[name] for name in ALIASES if context.params[name] is not None},
+        speaker_role=speaker_role,
+        listener_role=listener_role,
+        trials_per_block=trials_per_block,
+    )
+    folder = out or Path("results") / corpus.resolve().stem
+    result.save(folder, overwrite=overwrite)
+    typer.echo(f"{_overview(result)}\n\nWrote {folder}")
+
+
+def _overview(result: "Analysis") -> str:
+    summary = result.summary
+    keys = [name for name in summary if name not in ("measure", "mean", "se", "n")]
+    means = summary.pivot(index=keys, columns="measure", values="mean")[summary["measure"].unique()]
+    parts = {"Means over games": means.rename_axis(columns=None).reset_index()}
+    if "entropy" in result.tables:
+        parts["Entropy of a game's words, and its range after shuffling"] = result.tables["entropy"]
+    style = {"index": False, "na_rep": "", "float_format": "{:.3f}".format, "max_rows": SHOWN_ROWS}
+    tables = (f"{title}\n{table.to_string(**style)}" for title, table in parts.items())
+    return "\n\n".join([result.corpus.describe(), *tables])
