@@ -202,7 +202,7 @@ def draw_audiences(axes: Axes, rows: pd.DataFrame, x: str, measure: str, **label
     axes.set_xticks(summary[x].unique())
     axes.set(**labels)
     axes.margins(x=0.2)
-    axes.legend(frameon=False)
+    axes.legend(title="Written for", frameon=False)
 
 
 def draw_experiment_1(sources: dict[str, tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]]) -> Figure:
@@ -257,7 +257,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="the authors' data")
     parser.add_argument("--out", type=Path, default=Path("results/people_2021"), help="where the figures go")
-    parser.add_argument("--runs", type=int, default=200, help="how many networks to simulate")
+    parser.add_argument("--runs", type=int, default=33, help="networks to simulate; the paper has 33")
     arguments = parser.parse_args()
     try:
         reproduce(arguments.folder, arguments.out, arguments.runs)
