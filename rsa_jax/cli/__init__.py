@@ -1,0 +1,1 @@
+"""The `rsa-jax` command. Its modules import nothing heavy until a command runs."""

@@ -1,0 +1,1 @@
+"""What to simulate: the experiment file, validated. Nothing here imports JAX."""

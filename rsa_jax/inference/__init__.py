@@ -1,0 +1,1 @@
+"""Beliefs about partners' lexicons: start one, add an observation, take an expectation."""

@@ -1,0 +1,1 @@
+"""Meanings, the RSA recursion, decision rules and priors. Knows nothing of time, batches or files."""

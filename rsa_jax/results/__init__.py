@@ -1,0 +1,1 @@
+"""Tables, plots and output folders, the same for simulated and human trials."""

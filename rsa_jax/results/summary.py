@@ -1,12 +1,13 @@
 """Means and standard errors of a table of trials, whether agents or people played them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
 from rsa_jax.errors import unknown
 
 TRIAL_MEASURES = {"length": "length", "accuracy": "correct"}
+CONTRASTS = ("reduction", "jump", "generalisation", "out_minus_in")
 
 
 def summarize(
@@ -30,3 +31,30 @@ def summarize(
     long["measure"] = pd.Categorical(long["measure"], categories=list(measures))
     grouped = long.groupby(["measure", *by], observed=True, dropna=False)["value"]
     return grouped.agg(mean="mean", se="sem", n="count").reset_index().astype({"measure": str})
+
+
+def utterance_chances(parts: Iterable[pd.DataFrame], swept: Sequence[str] = ()) -> pd.DataFrame:
+    """The share of each utterance among a run's trials with each target, averaged over runs.
+
+    Each part holds whole runs. An utterance that was never used in a cell has mean 0.
+    """
+    cell, totals, runs = [*swept, "episode", "block", "target"], [], []
+    for trials in parts:
+        counts = trials[trials["phase"] == "game"].groupby([*cell, "run", "utterance"], observed=True).size()
+        by_run = counts.groupby([*cell, "run"], observed=True)
+        shares = counts / by_run.transform("sum")
+        totals.append(
+            pd.DataFrame({"sum": shares, "squares": shares**2})
+            .groupby([*cell, "utterance"], observed=True)
+            .sum()
+        )
+        runs.append(by_run.size().groupby(cell, observed=True).size())
+    n = pd.concat(runs).groupby(cell, observed=True).sum().rename("n").reset_index()
+    sums = pd.concat(totals).groupby([*cell, "utterance"], observed=True).sum().reset_index()
+    every = pd.DataFrame(
+        {"utterance": pd.Categorical(sums["utterance"].cat.categories, dtype=sums["utterance"].dtype)}
+    )
+    table = n.merge(every, how="cross").merge(sums, how="left").fillna({"sum": 0, "squares": 0})
+    mean = table["sum"] / table["n"]
+    se = ((table["squares"] / table["n"] - mean**2).clip(lower=0) / (table["n"] - 1)) ** 0.5
+    return table.assign(mean=mean, se=se)[[*cell, "utterance", "mean", "se", "n"]]

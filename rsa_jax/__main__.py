@@ -1,0 +1,3 @@
+from rsa_jax.cli.app import main
+
+main()

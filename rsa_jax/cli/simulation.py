@@ -1,0 +1,161 @@
+"""`list`, `show`, `run` and `sweep`."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rsa_jax.cli.startup import configure_jax
+from rsa_jax.errors import ComputeError, InputError
+
+if TYPE_CHECKING:
+    from rsa_jax.experiment.schema import Experiment
+    from rsa_jax.results.result import Result
+
+Source = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's name or a TOML file.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a key; may be repeated.")
+]
+Runs = Annotated[int | None, Option(help="Dyads or networks for each setting.")]
+Seed = Annotated[int | None, Option(help="Seed of the random numbers.")]
+Exact = Annotated[bool, Option("--exact", help="Expected curves, with no sampling error.")]
+Out = Annotated[Path | None, Option(help="The output folder; by default one under results/.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace other results in the output folder.")]
+
+
+def list_presets() -> None:
+    """List the presets."""
+    from rsa_jax.experiment.loading import presets
+
+    for name, description in presets().items():
+        print(f"{name:<20}{description}")
+
+
+def show(experiment: Source, changes: Changes = None) -> None:
+    """Print an experiment's full TOML, to copy and edit."""
+    from rsa_jax.experiment.loading import to_toml
+
+    print(to_toml(load_changed(experiment, changes)), end="")
+
+
+def run(
+    experiment: Source,
+    runs: Runs = None,
+    seed: Seed = None,
+    changes: Changes = None,
+    exact: Exact = False,
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate an experiment, and write its summary, trials and figure."""
+    loaded = load_changed(experiment, changes, runs=runs, seed=seed, exact=exact or None)
+    _execute(loaded, not loaded.grid, False, out, overwrite, None)
+
+
+def sweep(
+    experiment: Source,
+    grid: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUES", help="1,5,10 or START:STOP:COUNT or START:STOP:COUNT:log; may be repeated."
+        ),
+    ] = None,
+    grid_file: Annotated[Path | None, Option(metavar="CSV", help="One setting in each row.")] = None,
+    keep_trials: Annotated[bool, Option("--keep-trials", help="Also write every trial.")] = False,
+    keep_runs: Annotated[bool, Option("--keep-runs", help="Also write each run's measures.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    changes: Changes = None,
+    exact: Exact = False,
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate every setting of a grid. If it is interrupted, the same command resumes it."""
+    from rsa_jax.experiment.grid import with_grid
+
+    loaded = load_changed(experiment, changes, runs=runs, seed=seed, exact=exact or None)
+    loaded = with_grid(loaded, assignments("--grid", grid), grid_file)
+    if not loaded.grid:
+        raise InputError("nothing to sweep; give --grid NAME=VALUES or --grid-file CSV")
+    for name in loaded.grid.keys() & assignments("--set", changes).keys():
+        raise InputError(f"{name} is both set and swept")
+    _execute(loaded, keep_trials, keep_runs, out, overwrite, scheduler)
+
+
+def assignments(option: str, texts: list[str] | None) -> dict[str, str]:
+    found = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"{option} needs NAME=VALUE, not {text!r}")
+        if name in found:
+            raise InputError(f"{option} gives {name} twice")
+        found[name] = value
+    return found
+
+
+def load_changed(source: str, changes: list[str] | None, **options: Any) -> "Experiment":
+    from rsa_jax.experiment.loading import load, parse_value
+
+    values = {name: parse_value(text) for name, text in assignments("--set", changes).items()}
+    return load(source, **values | {name: value for name, value in options.items() if value is not None})
+
+
+def _execute(
+    experiment: "Experiment",
+    trials: bool,
+    runs: bool,
+    out: Path | None,
+    overwrite: bool,
+    scheduler: str | None,
+) -> None:
+    from rsa_jax.experiment.grid import expand
+
+    expand(experiment)  # Refuses a bad grid before JAX is imported.
+    configure_jax()
+    from rsa_jax.results.folder import OutputFolder
+    from rsa_jax.results.running import execute, fingerprint, kept_tables
+
+    kept = kept_tables(experiment, trials, runs)
+    if out is None:
+        stem = "".join(each if each.isalnum() else "-" for each in experiment.name) + "-sweep" * bool(
+            experiment.grid
+        )
+        stamp = fingerprint(experiment, kept)
+        names = (Path("results", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
+        out = next(name for name in names if overwrite or not OutputFolder(name, fingerprint=stamp).taken)
+    _report(execute(experiment, kept, out, overwrite, scheduler, None))
+
+
+def _report(result: "Result") -> None:
+    print(result.title)
+    status = result.diagnostics["status"]
+    if result.experiment.grid:
+        print(f"{(status == 'ok').sum():,} of {len(status):,} settings computed")
+    else:
+        print(_wide(result.summary))
+    print(f"written to {result.path}")
+    if (status != "ok").any():
+        failed = status[status != "ok"]
+        raise ComputeError(
+            f"{len(failed):,} settings have no numbers (the first: {failed.iloc[0]}); see diagnostics.csv"
+        )
+
+
+def _wide(summary: Any) -> str:
+    """The curves side by side, then the measures that have few values, each as mean ± se."""
+    cells = summary["mean"].map("{:.3f}".format) + summary["se"].map(
+        lambda se: f" ± {se:.3f}" if se > 0 else " ± 0    " if se == 0 else ""
+    )
+    table = summary.assign(value=cells)
+    main = table["measure"].isin(["length", "accuracy"])
+    curves = table[main].pivot(index=["episode", "block"], columns="measure", values="value")[
+        ["length", "accuracy"]
+    ]
+    rest = table[~main].groupby("measure", sort=False).tail(3 if table["episode"].max() <= 3 else 1)
+    rest = rest.drop_duplicates(["measure", "episode"], keep="last")[["measure", "episode", "value"]]
+    text = curves.reset_index().to_string(index=False, max_rows=24)
+    return f"\n{text}\n\n{rest.to_string(index=False)}\n" if len(rest) else f"\n{text}\n"

@@ -1,0 +1,225 @@
+"""Which combinations of keys work. The others are refused here, before any work starts."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.schema import SDS, TRACED, Experiment, Variation
+from rsa_jax.experiment.society import Society, build_society, check_design, check_topology
+from rsa_jax.experiment.world import World, build_world, one_each
+
+#: For each kind of meaning, its conjunctions and its priors.
+COMBINATIONS = {
+    "graded": (("product",), ("binned", "beta")),
+    "real": (("logit", "product"), ("gaussian",)),
+    "boolean": (("and", "product"), ("categorical", "hierarchical")),
+}
+#: For each prior, the engines that can serve it, the default first.
+ENGINES = {
+    "binned": ("enumerate",),
+    "categorical": ("enumerate",),
+    "hierarchical": ("enumerate",),
+    "beta": ("bank", "particles", "svi", "nuts"),
+    "gaussian": ("bank", "particles", "svi", "nuts"),
+}
+REINFORCEMENT_PARAMETERS = {"learning_rate": 1.0}
+MOST_TABLE_CELLS = 2**28
+MOST_TRIALS = 10**8
+
+
+def stage(experiment: Experiment) -> tuple[World, Society]:
+    """The world and society of an experiment, with any contexts that only its design uses added last."""
+    world = build_world(experiment)
+    fixed = [world.context_objects(row.context) for row in experiment.design or () if row.context]
+    contexts = tuple(dict.fromkeys([*world.contexts, *fixed]))
+    return dataclasses.replace(world, contexts=contexts), build_society(experiment)
+
+
+def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
+    world, society = build_world(experiment), build_society(experiment)
+    check_topology(experiment, society)
+    if experiment.design:
+        rows = design_rows or [f"design row {n}" for n in range(1, len(experiment.design) + 1)]
+        check_design(experiment.design, rows, society, world)
+    if society.episodes * len(society.agents) * experiment.blocks > MOST_TRIALS:
+        raise InputError(f"one run would have more than {MOST_TRIALS:,} trials; lower episodes or blocks")
+    _check_parameters(experiment)
+    if experiment.agent == "rsa":
+        _check_theory(experiment)
+        _check_engine(experiment, stage(experiment)[0])
+    elif "beliefs" in experiment.record or experiment.unknown_from or experiment.exact:
+        raise InputError("recorded beliefs, unknown_from and exact need agent = 'rsa'")
+    for name in TRACED:
+        check_number(experiment, name, getattr(experiment, name))
+    for name, variation in experiment.vary.items():
+        _check_variation(experiment, name, variation, society)
+    if "code-switching" in experiment.measures and len(society.communities) < 2:
+        raise InputError("the measure 'code-switching' needs communities to be 2 or more")
+    if experiment.exact:
+        _check_exact(experiment, society)
+
+
+def limits(experiment: Experiment, name: str) -> tuple[float, float]:
+    """The least and greatest value of a numeric parameter in this model."""
+    objects = experiment.objects if isinstance(experiment.objects, int) else len(experiment.objects)
+    if name == "bias" and experiment.prior == "binned":
+        most = 2 / (len(experiment.fits) * (len(experiment.fits) - 1))
+        return -most, most
+    if name == "bias" and experiment.prior == "categorical":
+        return -1 / objects, 1 - 1 / objects
+    if name == "bias":
+        return (-0.19 if experiment.prior == "beta" else -1e3), 1e3
+    if name in ("epsilon", "discount") or (name == "cost_weight" and experiment.weights == "tradeoff"):
+        return 0.0, 1.0
+    if name in SDS:
+        return 0.0, 1e3
+    return (0.0, 1e7) if name in TRACED or name in REINFORCEMENT_PARAMETERS else (-1e30, 1e30)
+
+
+def check_number(experiment: Experiment, name: str, value: Any) -> None:
+    low, high = limits(experiment, name)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        raise InputError(f"{name} = {value!r} must be a number from {low:.4g} to {high:.4g} in this model")
+
+
+def applies(experiment: Experiment, name: str) -> bool:
+    """Whether a key can change this experiment's results."""
+    prior, topology = experiment.prior, experiment.topology
+    if name in TRACED and experiment.has_code:
+        return True
+    reasoning = {
+        "bias": prior != "hierarchical",
+        "fits": prior == "binned",
+        "pooling": prior != "gaussian" and not experiment.is_code("prior"),
+        "listener_alpha": experiment.listener == "softmax",
+        "conjunction": not experiment.is_code("meanings"),
+        "learn_from": experiment.likelihood is None,
+    } | dict.fromkeys(SDS, prior == "gaussian")
+    reasoning |= dict.fromkeys(
+        ("meanings", "prior", "depth", "alpha", "weights", "imagined_listener", "utility", "listener"), True
+    )
+    reasoning |= dict.fromkeys(("likelihood", "epsilon", "inference", "effort"), True)
+    if name in reasoning:
+        return reasoning[name] and experiment.agent == "rsa"
+    return {
+        "degree": topology in ("ring", "random-regular", "small-world"),
+        "rewire": topology == "small-world",
+        "contact": topology == "communities",
+        "contact_from": topology == "communities",
+        "grid_mode": bool(experiment.grid),
+    }.get(name, True)
+
+
+def check_table_size(world: World, lexicons: int) -> None:
+    objects = len(world.objects)
+    if (
+        lexicons * len(world.contexts) * len(world.utterance_words) * objects * (2 * objects + 4)
+        > MOST_TABLE_CELLS
+    ):
+        count = f"{lexicons:,}" if lexicons < 10**12 else f"about 10^{math.log10(lexicons):.0f}"
+        raise InputError(
+            f"the lexicon space is too big to hold: {count} lexicons; "
+            "use fewer words, objects or contexts, or a continuous prior (beta or gaussian)"
+        )
+
+
+def _check_parameters(experiment: Experiment) -> None:
+    for name, value in experiment.parameters.items():
+        if name in Experiment.model_fields:
+            raise InputError(f"parameters.{name} is a built-in key; set it above [parameters]")
+        try:
+            numeric = np.isfinite(np.array(value, dtype=float)).all()
+        except (TypeError, ValueError):
+            numeric = False
+        if not numeric:
+            raise InputError(f"parameters.{name} must be a finite number or a rectangular array of them")
+        if not isinstance(value, list):
+            check_number(experiment, name, value)
+
+
+def _check_theory(experiment: Experiment) -> None:
+    if isinstance(experiment.meanings, str) and not experiment.is_code("meanings"):
+        conjunctions, priors = COMBINATIONS[experiment.meanings]
+        for name, allowed in (("conjunction", conjunctions), ("prior", priors)):
+            if not experiment.is_code(name) and getattr(experiment, name) not in allowed:
+                raise InputError(
+                    f"meanings = {experiment.meanings!r} needs {name} to be "
+                    f"{' or '.join(map(repr, allowed))}, not {getattr(experiment, name)!r}"
+                )
+    if (
+        applies(experiment, "pooling")
+        and experiment.pooling == "partial"
+        and experiment.prior != "hierarchical"
+    ):
+        raise InputError(
+            f"prior {experiment.prior!r} has no partial pooling; 'hierarchical' and 'gaussian' do"
+        )
+    if list(experiment.fits) != sorted(set(experiment.fits)):
+        raise InputError("fits must rise from each value to the next")
+    if not experiment.feedback and experiment.learn_from == "target" and experiment.likelihood is None:
+        raise InputError(
+            "without feedback no listener sees the target; set learn_from to response or utterance"
+        )
+    if experiment.unknown_from and not (experiment.prior == "gaussian" or experiment.is_code("prior")):
+        raise InputError("unknown_from needs a prior with a community level, such as 'gaussian'")
+    if experiment.unknown_from and experiment.inference not in ("auto", "bank", "particles"):
+        raise InputError(
+            f"inference {experiment.inference!r} cannot serve unknown_from; bank and particles can"
+        )
+
+
+def _check_engine(experiment: Experiment, world: World) -> None:
+    if not isinstance(experiment.prior, str) or experiment.is_code("prior"):
+        return
+    engines = ENGINES[experiment.prior]
+    if experiment.inference not in ("auto", *engines):
+        raise InputError(
+            f"inference {experiment.inference!r} cannot serve prior {experiment.prior!r}; "
+            f"{', '.join(engines)} can"
+        )
+    words, objects = world.shape
+    if experiment.prior == "binned":
+        check_table_size(world, len(experiment.fits) ** (words if objects == 2 else words * objects))
+    elif engines == ("enumerate",):
+        check_table_size(world, objects**words)
+
+
+def _check_variation(experiment: Experiment, name: str, variation: Variation, society: Society) -> None:
+    scalars = [each for each, value in experiment.numbers().items() if not isinstance(value, list)]
+    if name not in scalars:
+        raise unknown("parameter in [vary]", name, scalars)
+    if not applies(experiment, name):
+        raise InputError(f"vary.{name} has no effect in this experiment")
+    if len(variation.model_dump(exclude_none=True)) != 1:
+        raise InputError(f"vary.{name} needs exactly one of agents, communities, uniform and lognormal")
+    for things, names in (("agents", society.agents), ("communities", society.communities)):
+        if getattr(variation, things) is not None:
+            one_each(f"vary.{name}.{things}", getattr(variation, things), len(names), things)
+    if variation.uniform and variation.uniform[0] > variation.uniform[1]:
+        raise InputError(f"vary.{name}.uniform must give the lower end first")
+    for value in extremes(variation):
+        check_number(experiment, name, value)
+
+
+def extremes(variation: Variation) -> tuple[float, float]:
+    """The range of a varying parameter. A lognormal is cut at three sds."""
+    if variation.lognormal:
+        median, sd = variation.lognormal
+        return median * math.exp(-3 * min(sd, 100)), median * math.exp(3 * min(sd, 100))
+    values = variation.agents or variation.communities or variation.uniform or ()
+    return min(values), max(values)
+
+
+def _check_exact(experiment: Experiment, society: Society) -> None:
+    if len(society.agents) > 2 or society.episodes > 1 or experiment.design:
+        raise InputError("exact curves are for one dyad in one episode, without a design")
+    if experiment.prior in ("beta", "gaussian"):
+        raise InputError(
+            f"exact curves need enumerated lexicons, and prior {experiment.prior!r} is continuous"
+        )
+    for name in ("post_test", "measures", "record", "vary"):
+        if getattr(experiment, name):
+            raise InputError(f"exact curves have no runs, so {name} must be unset")

@@ -1,0 +1,203 @@
+"""Reading an experiment from a preset or a TOML file, changing it, and writing it back."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ValidationError
+
+from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.checks import REINFORCEMENT_PARAMETERS, applies, check
+from rsa_jax.experiment.code import functions, reference
+from rsa_jax.experiment.networks import embed_network
+from rsa_jax.experiment.schema import Experiment
+
+PRESETS = Path(__file__).with_name("presets")
+#: The version of experiment files and output folders that this package writes.
+FORMAT = 1
+SECTIONS = {
+    "objects": "What there is to say",
+    "meanings": "Lexicons and their prior",
+    "agent": "How agents choose and learn",
+    "agents": "The game",
+    "measures": "Running",
+}
+TABLES = ("edges", "design", "parameters", "vary", "grid")
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name and description."""
+    files = sorted(PRESETS.glob("*.toml"), key=lambda file: file.stem)
+    return {file.stem: read_toml(file)["description"] for file in files}
+
+
+def load(source: str | Path | Experiment, /, **changes: Any) -> Experiment:
+    """A preset, a TOML file or another experiment, with any keys changed."""
+    if isinstance(source, Experiment):
+        values, rows = dict(source), None
+    else:
+        path = _locate(source)
+        values = {"name": path.stem} | read_toml(path)
+        values.pop("provenance", None)
+        rows = embed_network(values, dict(values), path.parent)
+        _find_code(values, path.parent)
+    changes = {name: plain(value) for name, value in changes.items()}
+    apply_changes(values, changes)
+    experiment = build(values, embed_network(values, changes, Path()) or rows)
+    if not experiment.grid:
+        for name in changes:
+            if not applies(experiment, name):
+                raise InputError(f"{name} has no effect in this experiment")
+    return experiment
+
+
+def plain(value: Any) -> Any:
+    """NumPy and JAX values as Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def apply_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """Set keys and users' parameters by their flat names. A name that is set is no longer swept."""
+    values.update({name: value for name, value in changes.items() if name in Experiment.model_fields})
+    for table in ("parameters", "grid", "vary"):
+        if not isinstance(values.get(table, {}), dict):
+            raise InputError(f"{table} must be a table")
+    parameters = {name: plain(value) for name, value in values.get("parameters", {}).items()}
+    if values.get("agent") == "reinforcement":
+        parameters = REINFORCEMENT_PARAMETERS | parameters
+    for name, value in changes.items():
+        if name in parameters:
+            parameters[name] = value
+        elif name not in Experiment.model_fields:
+            raise unknown("key", name, [*Experiment.model_fields, *parameters])
+        if name in values.get("vary", {}) and "vary" not in changes:
+            raise InputError(f"{name} is set for each agent in [vary]; change it there")
+    values["parameters"] = parameters
+    if "grid" not in changes:
+        values["grid"] = {name: each for name, each in values.get("grid", {}).items() if name not in changes}
+
+
+def build(values: Mapping[str, Any], design_rows: list[str] | None = None) -> Experiment:
+    try:
+        experiment = Experiment(**values)
+    except ValidationError as error:
+        raise _one_line(error, values) from None
+    check(experiment, design_rows)
+    return experiment
+
+
+def parse_value(text: str) -> Any:
+    """A value typed on a command line or in a cell: TOML where it can be, else a number, else text."""
+    text = text.strip()
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        pass
+    try:
+        return float(text)
+    except ValueError:
+        return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not values:
+        raise InputError(f"{path} sets no keys; start from `rsa-jax show PRESET`")
+    provenance = values.get("provenance", {})
+    if not isinstance(provenance, dict) or provenance.get("format", FORMAT) != FORMAT:
+        raise InputError(f"{path} is not in format {FORMAT}, which this rsa_jax reads; upgrade rsa_jax")
+    return values
+
+
+def to_toml(experiment: Experiment, provenance: Mapping[str, Any] | None = None) -> str:
+    """The whole experiment, a comment on each key. Keys that are unset are commented out."""
+    values = {name: _writable(value) for name, value in experiment}
+    lines = []
+    for name, field in Experiment.model_fields.items():
+        if name in SECTIONS:
+            lines += ["", f"# {SECTIONS[name]}"]
+        if name in TABLES or (not applies(experiment, name) and getattr(experiment, name) == field.default):
+            continue
+        line = f"# {name} =" if values[name] is None else _assignment(name, values[name])
+        lines.append(f"{line:<32}  # {field.description}")
+    tables = {name: values[name] for name in TABLES if values[name]}
+    if provenance:
+        tables["provenance"] = dict(provenance)
+    return "\n".join(lines) + "\n" + ("\n" + tomli_w.dumps(tables) if tables else "")
+
+
+def _assignment(name: str, value: Any) -> str:
+    def inline(each: Any) -> str:
+        if isinstance(each, list):
+            return f"[{', '.join(map(inline, each))}]"
+        return tomli_w.dumps({"v": each}).removeprefix("v = ").strip()
+
+    return f"{name} = {inline(value)}"
+
+
+def _writable(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        value = value.model_dump(exclude_none=True)
+    if isinstance(value, dict):
+        return {name: _writable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_writable(each) for each in value]
+    return reference(value)
+
+
+def _locate(source: str | Path) -> Path:
+    names = sorted(file.stem for file in PRESETS.glob("*.toml"))
+    if source in names:
+        return PRESETS / f"{source}.toml"
+    path = Path(source)
+    if path.is_dir() and (path / "experiment.toml").is_file():
+        return path / "experiment.toml"
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"no such experiment file: {path}")
+    raise unknown("preset", str(source), names)
+
+
+def _find_code(values: dict[str, Any], folder: Path) -> None:
+    """Remember the file's folder if its modules lie there, so that a stored copy finds them too."""
+    if isinstance(values.get("code_folder"), str):
+        values["code_folder"] = str((folder / values["code_folder"]).resolve())
+        return
+    try:
+        named = functions(Experiment(**values))
+    except ValidationError:
+        return
+    modules = {name.partition(":")[0].partition(".")[0] for name in named}
+    if any((folder / f"{module}.py").is_file() or (folder / module).is_dir() for module in modules):
+        values["code_folder"] = str(folder.resolve())
+
+
+def _one_line(error: ValidationError, values: Mapping[str, Any]) -> InputError:
+    problems = error.errors()
+    for problem in problems:
+        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+            return unknown("key", problem["loc"][0], Experiment.model_fields)
+    name = str(problems[0]["loc"][0])
+    own = [problem for problem in problems if problem["loc"][0] == name]
+    # A union fails once for each member; a broken limit says more than a wrong type.
+    telling = [each for each in own if not each["type"].endswith("_type")] or own
+    problem = telling[0]
+    if name in TABLES and len(problem["loc"]) > 1:
+        where = ".".join(str(part) for part in problem["loc"][:3] if "[" not in str(part) and part != "float")
+        return InputError(f"{where} = {problem['input']!r}: {problem['msg'].lower()}")
+    reason = problem["msg"].replace("Input should", "should").replace("Tuple", "the list")
+    if problem["type"] == "string_pattern_mismatch":
+        reason = "should be a name without spaces" if "S+" in reason else "should be module:function"
+    shown = repr(values[name])
+    shown = shown if len(shown) <= 60 else shown[:57] + "..."
+    return InputError(f"{name} = {shown}: {reason} ({Experiment.model_fields[name].description})")

@@ -1,0 +1,171 @@
+"""Every key of an experiment file, with its type, range and default."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+Number = Annotated[float, Field(strict=True)]
+NonNegative = Annotated[Number, Field(ge=0, le=1e7)]
+Chance = Annotated[Number, Field(ge=0, le=1)]
+Count = Annotated[int, Field(strict=True, ge=1)]
+Flag = Annotated[bool, Field(strict=True)]
+Name = Annotated[str, StringConstraints(pattern=r"^\S+$")]
+Names = Annotated[tuple[Name, ...], Field(min_length=1)]
+Label = Annotated[str, StringConstraints(min_length=1), Field(coerce_numbers_to_str=True)]
+Code = Annotated[str, StringConstraints(pattern=r"^[\w.]+:[\w.<>]+$")] | Callable[..., Any]
+
+#: The numbers that kernels trace, so that a grid over them compiles once.
+TRACED = (
+    "alpha",
+    "listener_alpha",
+    "cost_weight",
+    "bias",
+    "population_sd",
+    "community_sd",
+    "partner_sd",
+    "epsilon",
+    "discount",
+)
+SDS = ("population_sd", "community_sd", "partner_sd")
+#: The keys that may hold a user's function.
+DOORS = ("prior", "meanings", "utility", "listener", "likelihood", "agent")
+
+Topology = Literal[
+    "round-robin", "mixing", "ring", "random-regular", "small-world", "communities", "edges", "design"
+]
+Measure = Literal["alignment", "conventions", "code-switching"]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Variation(Strict):
+    """How one parameter differs between agents. Exactly one field is given."""
+
+    agents: tuple[Number, ...] | None = None
+    communities: tuple[Number, ...] | None = None
+    uniform: tuple[Number, Number] | None = None
+    lognormal: tuple[Annotated[Number, Field(gt=0)], NonNegative] | None = None
+
+
+class DesignRow(Strict):
+    """One meeting of a fixed design, or one of its trials if `block` is given."""
+
+    episode: Count
+    speaker: Label
+    listener: Label
+    block: Count | None = None
+    target: Name | None = None
+    context: Names | None = None
+    condition: Label | None = None
+
+
+def key(default: Any, description: str) -> Any:
+    return Field(default=default, description=description)
+
+
+class Experiment(Strict):
+    """A model, a game and how often to play it. Build one with `rsa_jax.load`."""
+
+    name: str = key("experiment", "names the figure and the default output folder")
+    description: str = key("", "one line about the experiment")
+
+    objects: Annotated[Count, Field(ge=2, le=100)] | Names = key(2, "a count, or names")
+    words: Annotated[Count, Field(le=1000)] | Names = key(2, "a count, or names")
+    leans: Names | None = key(None, "the object that each word leans to; unset, shared evenly in order")
+    max_length: Count = key(1, "words in the longest conjunction")
+    conjunctions: Literal["all", "same-object"] | tuple[str, ...] = key(
+        "all", 'all, same-object, or a list such as ["w1 w2"]'
+    )
+    word_costs: tuple[NonNegative, ...] | None = key(None, "the cost of each word; unset, 1 each")
+    object_prior: tuple[Annotated[Number, Field(gt=0)], ...] | None = key(
+        None, "a weight for each object; unset, uniform"
+    )
+    contexts: Annotated[Count, Field(ge=2)] | Annotated[tuple[Names, ...], Field(min_length=1)] | None = key(
+        None, "a size, or lists of objects; unset, all objects"
+    )
+
+    meanings: Literal["graded", "real", "boolean"] | Code = key("graded", "graded, real, boolean or code")
+    conjunction: Literal["product", "logit", "and"] = key("product", "product, logit or and")
+    prior: Literal["binned", "beta", "gaussian", "categorical", "hierarchical"] | Code = key(
+        "binned", "binned, beta, gaussian, categorical, hierarchical or code"
+    )
+    fits: Annotated[tuple[Chance, ...], Field(min_length=2)] = key(
+        (0.01, 0.25, 0.5, 0.75, 0.99), "the values of a binned fit, rising"
+    )
+    bias: Annotated[Number, Field(ge=-1e3, le=1e3)] = key(0.0, "how strongly words lean to their objects")
+    pooling: Literal["none", "partial", "complete"] = key("none", "none, partial or complete")
+    population_sd: Annotated[Number, Field(ge=0, le=1e3)] = key(1.0, "sd of what all partners share")
+    community_sd: Annotated[Number, Field(ge=0, le=1e3)] = key(1.0, "sd of what a community shares")
+    partner_sd: Annotated[Number, Field(ge=0, le=1e3)] = key(1.0, "sd of what is one partner's own")
+
+    agent: Literal["rsa", "reinforcement"] | Code = key("rsa", "rsa, reinforcement or code")
+    depth: Annotated[Count, Field(le=50)] = key(1, "the n of Sn and Ln")
+    alpha: NonNegative = key(10.0, "the speaker's weight on informativity")
+    cost_weight: NonNegative = key(1.0, "the speaker's weight on cost")
+    weights: Literal["separate", "tradeoff"] = key("separate", "separate, or tradeoff as in CHAI")
+    imagined_listener: Literal["pragmatic", "literal"] = key("pragmatic", "pragmatic (Ln) or literal (L0)")
+    utility: Literal["log-mean", "mean-log"] | Code = key("log-mean", "log-mean, mean-log or code")
+    listener: Literal["mean", "softmax"] | Code = key("mean", "mean, softmax or code")
+    listener_alpha: NonNegative = key(1.0, "the softmax listener's sharpness")
+    learn_from: Literal["response", "target", "utterance"] = key(
+        "response", "what a listener learns from: response, target or utterance"
+    )
+    likelihood: Code | None = key(None, "code that replaces the built-in likelihood")
+    feedback: Flag = key(True, "whether players see the target and the response")
+    epsilon: Chance = key(0.0, "the imagined partner's chance of guessing")
+    discount: Chance = key(1.0, "what evidence is multiplied by after each trial")
+
+    agents: Annotated[Count, Field(ge=2, le=10**6)] | tuple[Label, ...] = key(2, "a count, or names")
+    communities: Count | tuple[Label, ...] = key(1, "a count, or each agent's community")
+    topology: Topology = key("round-robin", "who meets whom")
+    degree: Count = key(4, "neighbours of each agent")
+    rewire: Chance = key(0.1, "the chance that a small world's edge is rewired")
+    contact: Chance = key(0.1, "the chance that a pair spans two communities")
+    contact_from: Count = key(1, "the first episode with contact between communities")
+    unknown_from: Count | None = key(None, "the first episode in which a stranger's community is hidden")
+    episodes: Count | None = key(None, "unset, one full round-robin, or as long as the design")
+    blocks: Count = key(6, "blocks in an episode")
+    targets: Literal["first", "random", "ordered", "shuffled"] = key(
+        "random", "a block's targets: first, random, ordered or shuffled"
+    )
+    swap_roles: Literal["never", "block", "trial"] = key("never", "never, block or trial")
+    post_test: Flag = key(False, "describe every object to strangers at the end")
+
+    measures: tuple[Measure | Code, ...] = key(
+        (), "more measures: alignment, conventions, code-switching or code"
+    )
+    record: tuple[Literal["probabilities", "beliefs"], ...] = key((), "also keep probabilities or beliefs")
+    inference: Literal["auto", "enumerate", "bank", "particles", "svi", "nuts"] = key(
+        "auto", "auto, enumerate, bank, particles, svi or nuts"
+    )
+    effort: Annotated[Count, Field(ge=2, le=2**24)] | None = key(None, "the engine's samples or steps")
+    runs: Annotated[Count, Field(le=2**31 - 2**20)] = key(1000, "dyads or networks to simulate")
+    seed: Annotated[int, Field(strict=True, ge=0, lt=2**63)] = key(0, "seed of the random numbers")
+    exact: Flag = key(False, "expected curves in place of sampled runs")
+    code_folder: str | None = key(None, "where to look first for the modules that this file names")
+    grid_mode: Literal["product", "rows"] = key("product", "product, or rows of equal length")
+
+    edges: tuple[tuple[Label, Label], ...] | None = key(None, "pairs of agents, or an edge list's file")
+    design: Annotated[tuple[DesignRow, ...], Field(min_length=1)] | None = key(None, "a design's file")
+    parameters: dict[Name, Number | list[Any]] = key({}, "numbers or arrays for your own code")
+    vary: dict[Name, Variation] = key({}, "parameters that differ between agents")
+    grid: dict[Name, tuple[Any, ...]] = key({}, "the values to sweep")
+
+    def numbers(self) -> dict[str, Any]:
+        """The parameters that model functions receive."""
+        return {name: getattr(self, name) for name in TRACED} | self.parameters
+
+    def is_code(self, name: str) -> bool:
+        return is_code(getattr(self, name))
+
+    @property
+    def has_code(self) -> bool:
+        """Whether any piece of the theory is the user's own."""
+        return any(self.is_code(name) for name in DOORS)
+
+
+def is_code(value: object) -> bool:
+    return callable(value) or (isinstance(value, str) and ":" in value)

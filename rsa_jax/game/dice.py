@@ -1,0 +1,48 @@
+"""Random numbers that depend on the seed, the run and what they are for, and on nothing else."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+
+class Use(IntEnum):
+    CHOICE = 0
+    SCENE = 1
+    ORDER = 2
+    AGENT = 3
+    KIT = 4
+    POST_TEST = 5
+    PAIRING = 6
+    PARAMETER = 7
+
+
+def seed_key(seed: int) -> Array:
+    """A key that keeps all 64 bits of the seed, whatever JAX's settings are."""
+    return jax.random.wrap_key_data(np.array(divmod(seed, 2**32), np.uint32), impl="threefry2x32")
+
+
+class Dice(NamedTuple):
+    seed: Array
+    run: ArrayLike
+
+    def key(self, use: Use, *place: ArrayLike) -> Array:
+        # The run comes last, so that a batch of runs shares all the hashing but one step.
+        key = self.seed
+        for part in (int(use), *place, self.run):
+            key = jax.random.fold_in(key, part)
+        return key
+
+    def uniforms(self, use: Use, *place: ArrayLike) -> Float[Array, " 2"]:
+        """Two numbers strictly between 0 and 1, from the two halves of one hash."""
+        bits = jax.random.key_data(self.key(use, *place))
+        return ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def host_generator(seed: int, use: Use, *place: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(use), *place)))

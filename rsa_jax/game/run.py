@@ -1,0 +1,225 @@
+"""One whole run, as a pure function: a scan over episodes, whose pairs play side by side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from rsa_jax.game.agents import Agent, Reasoner, strangers
+from rsa_jax.game.dice import Dice, Use, seed_key
+from rsa_jax.game.schedule import Schedule, Script
+from rsa_jax.game.trial import Pair, keep_if
+from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
+from rsa_jax.model.meanings import Params
+from rsa_jax.model.rules import cumulative, pick
+
+
+@dataclass(frozen=True)
+class Game:
+    """All that is static about a run."""
+
+    agent: Agent
+    schedule: Schedule
+    horizon: Horizon
+    #: Who shares an engine's kit: a whole "setting", a "tile" of pairs, or no one but the "agent".
+    sharing: str = "setting"
+    #: How many pairs of an episode play at once.
+    tile: int = 1
+    feedback: bool = True
+    post_test: bool = False
+    #: The first episode, from 0, in which a stranger's community is hidden.
+    hidden_from: int = 0
+    record: tuple[str, ...] = ()
+
+
+class Cast(NamedTuple):
+    """The agents of a run and their meetings. An empty seat holds the number of agents."""
+
+    pairs: Int[ArrayLike, "episode pair 2"]
+    community: Int[ArrayLike, " agent"]
+    #: The parameters that differ between agents.
+    own: dict[str, Float[ArrayLike, " agent"]]
+    script: Script | None = None
+    #: Utterances and responses to replay in place of drawing them.
+    known: Int[ArrayLike, "episode pair trial 2"] | None = None
+
+
+class Trials(NamedTuple):
+    """Arrays by episode, pair and trial. Those that were not asked for are None."""
+
+    target: Any
+    context: Any
+    utterance: Any
+    response: Any
+    speaking: Any = None
+    listening: Any = None
+    #: After the trial, for each side of the pair.
+    lexicons: Any = None
+    membership: Any = None
+
+
+class PostTest(NamedTuple):
+    """Arrays by agent, audience (in-group, out-group) and target. A naive listener responds."""
+
+    context: Any
+    utterance: Any
+    response: Any
+    speaking: Any
+    listening: Any
+    expected_accuracy: Any
+
+
+class Run(NamedTuple):
+    trials: Trials
+    post_test: PostTest | None
+    #: The least effective sample size of any agent.
+    ess: Any
+
+
+def play_run(
+    game: Game, params: Params, cast: Cast, seed: Array, run: ArrayLike = 0, group: ArrayLike = 0
+) -> Run:
+    """Play run number `run` of a seed. Runs of one `group` use the same banks, and can share their tables."""
+    cast = jax.tree.map(jnp.asarray, cast)
+    stage = _Stage(game, params, cast, Dice(seed, run), group)
+    agents, episodes = jnp.arange(stage.agents), jnp.arange(game.horizon.episodes)
+    partners = jnp.full((len(episodes), stage.agents), -1)
+    partners = partners.at[episodes[:, None, None], cast.pairs].set(cast.pairs[..., ::-1], mode="drop")
+
+    def episode(minds: Any, inputs: tuple) -> tuple[Any, Trials]:
+        number, pairs, *fixed = inputs
+
+        def play(kits: Any, seats: Array, extra: tuple) -> tuple[Any, Trials]:
+            slots = jnp.argmax(partners[:, seats] == seats[::-1], axis=0).astype(jnp.int32)
+            community = cast.community[seats[::-1]]
+            if game.horizon.hidden:
+                community = jnp.where(slots >= game.hidden_from, HIDDEN, community)
+            meetings = Meeting(jnp.full(2, number, jnp.int32), slots, community)
+            return stage.play_episode(kits, _rows(minds, seats), meetings, number, *extra)
+
+        parted, trials = stage.in_tiles(play, number, pairs, (jnp.arange(len(pairs)), *fixed), game.tile)
+        return jax.tree.map(lambda old, new: old.at[pairs].set(new, mode="drop"), minds, parted), trials
+
+    minds, trials = jax.lax.scan(
+        episode, jax.vmap(stage.start)(agents), (episodes, cast.pairs, cast.script, cast.known)
+    )
+    post_test = stage.post_test(minds) if game.post_test else None
+    return Run(trials, post_test, jax.vmap(game.agent.ess)(minds).min())
+
+
+class _Stage:
+    """What every part of one run needs."""
+
+    def __init__(self, game: Game, params: Params, cast: Cast, dice: Dice, group: ArrayLike) -> None:
+        self.game, self.params, self.cast, self.dice = game, params, cast, dice
+        self.agents = len(jnp.asarray(cast.community))
+        # Shared kits never depend on the seed: their error is then no source of spread that `se` misses.
+        self.shared = Dice(seed_key(0), group)
+        self.kit = game.agent.prepare(params, self.shared.key(Use.KIT)) if game.sharing == "setting" else None
+
+    def params_of(self, agent: Array) -> Params:
+        return {**self.params, **_rows(self.cast.own, agent)}
+
+    def start(self, agent: Array) -> Any:
+        key = self.dice.key(Use.AGENT, agent)
+        return self.game.agent.start(self.params_of(agent), key, _rows(self.cast.community, agent))
+
+    def in_tiles(self, play: Callable, episode: ArrayLike, seats: Array, extras: Any, tile: int) -> Any:
+        """`play(kits, seats, extra)` for each row of seats, a tile of rows at a time."""
+        agent, count = self.game.agent, len(seats)
+        tile = min(tile, count)
+        rows = np.minimum(np.arange(-(-count // tile) * tile), count - 1).reshape(-1, tile)
+
+        def private(seat: Array) -> Any:
+            return agent.prepare(self.params_of(seat), self.dice.key(Use.KIT, episode, seat))
+
+        def play_tile(inputs: tuple) -> Any:
+            number, seats, extras = inputs
+            if self.game.sharing == "agent":
+                return jax.vmap(play)(jax.vmap(jax.vmap(private))(seats), seats, extras)
+            kit = self.kit
+            if self.game.sharing == "tile":
+                kit = agent.prepare(self.params, self.shared.key(Use.KIT, episode, number))
+            return jax.vmap(play, (None, 0, 0))(kit, seats, extras)
+
+        played = jax.lax.map(play_tile, (jnp.arange(len(rows)), *_rows((seats, extras), rows)))
+        return jax.tree.map(lambda tiles: tiles.reshape(rows.size, *tiles.shape[2:])[:count], played)
+
+    def play_episode(
+        self,
+        kits: Any,
+        minds: Any,
+        meetings: Meeting,
+        episode: Array,
+        number: Array,
+        script: Script | None,
+        known: Array | None,
+    ) -> tuple[Any, Trials]:
+        game, agent = self.game, self.game.agent
+        pair = Pair(agent, kits, game.sharing == "agent", game.feedback)
+
+        def step(minds: Any, inputs: tuple) -> tuple[Any, Trials]:
+            trial, script = inputs
+            learned, outcome = pair.play(minds, trial)
+            minds = learned if script is None else keep_if(script.played, learned, minds)
+            numbers = trial.target, trial.context, outcome.utterance, outcome.response
+            trials = Trials(*(each.astype(jnp.int16) for each in numbers))
+            if "probabilities" in game.record:
+                trials = trials._replace(speaking=outcome.speaking, listening=outcome.listening)
+            if isinstance(agent, Reasoner) and "beliefs" in game.record:
+                trials = trials._replace(lexicons=pair.both(agent.mean_lexicon, minds))
+            if isinstance(agent, Reasoner) and game.horizon.hidden:
+                trials = trials._replace(membership=pair.both(agent.membership, minds))
+            return minds, trials
+
+        draw = jax.vmap(lambda trial, script: game.schedule.draw(self.dice, episode, number, trial, script))
+        minds = pair.both(agent.infer, pair.both(agent.meet, minds, meetings))
+        drawn = draw(jnp.arange(game.schedule.trials), script)._replace(known=known)
+        minds, trials = jax.lax.scan(step, minds, (drawn, script))
+        return pair.both(agent.part, minds), trials
+
+    def post_test(self, minds: Any) -> PostTest:
+        """Each agent describes each object to a stranger of its own community, and of the next."""
+        agent, horizon, world = self.game.agent, self.game.horizon, self.game.schedule.world
+
+        def describe(kit: Any, seats: Array, extra: None) -> PostTest:
+            seat, kit = seats[0], _rows(kit, 0) if self.game.sharing == "agent" else kit
+            own = _rows(self.cast.community, seat)
+            naive = agent.start(self.params_of(seat), self.dice.key(Use.POST_TEST, seat), own)
+            naive = agent.meet(kit, naive, strangers(horizon, own))
+
+            def to_audience(audience: Array) -> PostTest:
+                community = (own + audience) % horizon.imagined_communities
+                mind = agent.meet(kit, _rows(minds, seat), strangers(horizon, community))
+
+                def of_target(target: Array) -> PostTest:
+                    scene = self.dice.uniforms(Use.SCENE, horizon.episodes, seat, target)
+                    uniforms = self.dice.uniforms(Use.POST_TEST, seat, audience, target)
+                    context = self.game.schedule.context(target, scene[0])
+                    speaking = jax.nn.softmax(agent.speak(kit, mind, target, context))
+                    utterances = jnp.arange(len(world.utterances))
+                    listening = jax.nn.softmax(
+                        jax.vmap(lambda u: agent.listen(kit, naive, u, context))(utterances)
+                    )
+                    utterance = pick(cumulative(speaking), uniforms[0])
+                    response = pick(cumulative(listening[utterance]), uniforms[1])
+                    numbers = (each.astype(jnp.int16) for each in (context, utterance, response))
+                    accuracy = jnp.sum(speaking * listening[:, target])
+                    return PostTest(*numbers, speaking, listening[utterance], accuracy)
+
+                return jax.vmap(of_target)(jnp.arange(len(world.objects), dtype=jnp.int32))
+
+            return jax.vmap(to_audience)(jnp.arange(2, dtype=jnp.int32))
+
+        tile = (4 if self.game.sharing == "tile" else 1) * self.game.tile
+        return self.in_tiles(describe, horizon.episodes, jnp.arange(self.agents)[:, None], None, tile)
+
+
+def _rows(arrays: Any, rows: ArrayLike) -> Any:
+    return jax.tree.map(lambda array: jnp.asarray(array)[rows], arrays)

@@ -1,0 +1,200 @@
+"""Beliefs as weights on a scrambled Sobol sample of a prior with Gaussian levels.
+
+Within an episode this is importance sampling. Across partners it is expectation propagation:
+each partner's evidence becomes a Gaussian message to its community, by matching the weighted
+bank's mean and full covariance. All of it works on standard scores, whose prior is N(0, I).
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from rsa_jax.inference.belief import Meeting, effective_size
+from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated, marginal
+from rsa_jax.model.logspace import dot, from_best, safe_log
+from rsa_jax.model.meanings import Params
+
+
+class Scores(NamedTuple):
+    #: Each lexicon's standard scores, then the products of every two of them.
+    features: Float[Array, "feature lexicon"]
+    #: The share of the variance at each level.
+    variances: Float[Array, " level"]
+
+
+@dataclass(frozen=True)
+class Bank(Tabulated):
+    size: int = 16_384
+    #: "none" if partners share nothing; "merged" if they have nothing of their own; else "partial".
+    pooling: str = "partial"
+
+    @property
+    def pools(self) -> bool:
+        return self.pooling != "none" and self.horizon.remembers
+
+    @property
+    def merges(self) -> bool:
+        return self.pooling == "merged"
+
+    @property
+    def can_rule_out(self) -> bool:
+        return False
+
+    @property
+    def dimensions(self) -> int:
+        return max(self.sites.sizes)
+
+    def slot(self, kit: Kit, meeting: Meeting) -> Array:
+        if not self.merges:
+            return meeting.slot
+        return jnp.where(kit.prior.variances[1] > 0, meeting.community, 0)
+
+    def prepare(self, params: Params, key: Array) -> Kit:
+        shift = jax.random.bits(key, (self.dimensions, 1), jnp.uint32) >> 9
+        points = (jnp.asarray(_sobol(self.dimensions, self.size)) ^ shift).astype(float)
+        scores = 2**0.5 * jax.lax.erf_inv((points + 0.5) / 2**22 - 1)
+        scales = self.sites.prior.scales(params)  # type: ignore[attr-defined]
+        scales = jnp.where(scales.any(), scales, jnp.array([0.0, 0.0, 1.0]))
+        shares = scales / jnp.linalg.norm(scales)
+
+        def lexicon(score: Array) -> Array:
+            values = {site.name: shares[site.level] * score.reshape(site.shape) for site in self.sites.sites}
+            return self.sites.run(params, values)[0]
+
+        products = [scores[row] * scores[row:] for row in range(self.dimensions)]
+        prior = Scores(jnp.concatenate([scores, *products]), shares**2)
+        return self.tabulate(params, jax.vmap(lexicon, -1, -1)(scores), prior)
+
+    def start(self, params: Params, key: Array) -> Memory:
+        memory = super().start(params, key)
+        if not self.pools or memory.counts is None:
+            return memory
+        # A message is a precision matrix, with precision times mean as one more column.
+        shape = len(memory.counts), self.horizon.imagined_communities, self.dimensions, self.dimensions + 1
+        return memory._replace(digest=jnp.zeros(shape))
+
+    def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "community lexicon"]:
+        if self.pools:
+            log_ratios = dot(jax.vmap(_coefficients)(*self._cavity(kit, memory, slot)), kit.prior.features)
+        else:
+            log_ratios = jnp.zeros(
+                (self.horizon.imagined_communities if self.horizon.hidden else 1, self.size)
+            )
+        if not self.horizon.hidden or memory.communities is None:
+            return log_ratios
+        chances = self.horizon.community_prior(memory.communities[slot])
+        return jax.nn.log_softmax(log_ratios, axis=1) + safe_log(chances)[:, None]
+
+    def part(self, kit: Kit, belief: Belief) -> Memory:
+        memory = belief.memory._replace(
+            ess=jnp.minimum(belief.memory.ess, effective_size(belief.log_weights))
+        )
+        if not self.pools or belief.meeting is None:
+            return memory
+        return self._send(kit, memory, belief.meeting.slot, belief.log_weights, belief.log_prior)
+
+    def refade(self, kit: Kit, memory: Memory, meeting: Meeting) -> Memory:
+        def resend(slot: Array, memory: Memory) -> Memory:
+            assert memory.counts is not None
+            log_prior = self.log_prior(kit, memory, slot)
+            log_weights = marginal(log_prior) + dot(memory.counts[slot], kit.likelihood)
+            return self._send(kit, memory, slot, from_best(log_weights, axis=0), log_prior)
+
+        communities = len(self.horizon.communities)
+        slots = communities * (communities > 1) if self.merges else meeting.episode
+        return jax.lax.fori_loop(0, slots, resend, memory)
+
+    def _cavity(self, kit: Kit, memory: Memory, slot: Array) -> tuple[Array, Array]:
+        """The mean and covariance of a partner's scores given the other partners, for each community it may have."""
+        assert memory.communities is not None
+        count, size = self.horizon.imagined_communities, self.dimensions
+        population, community, partner = kit.prior.variances
+        others = jnp.arange(len(memory.digest)) != slot
+        messages = jnp.where(others[:, None, None, None], memory.digest, 0.0).sum(axis=0)
+        # Each community's mean given the population's, and then the population's given all communities.
+        eye = jnp.eye(size)
+        shrink = jax.vmap(_inverse)(eye + community * messages[..., :-1])
+        upward = jax.vmap(dot)(shrink, messages).sum(axis=0)
+        top_covariance = population * _inverse(eye + population * upward[:, :-1])
+        top_mean = dot(top_covariance, upward[:, -1])
+
+        def predict(which: Array) -> tuple[Array, Array]:
+            pull = shrink[which]
+            mean = dot(pull, top_mean + community * messages[which, :, -1])
+            return mean, dot(dot(pull, top_covariance), pull.T) + community * pull + partner * eye
+
+        return jax.vmap(predict)(jnp.arange(count) if self.horizon.hidden else memory.communities[slot][None])
+
+    def _send(
+        self, kit: Kit, memory: Memory, slot: Array, log_weights: Array, log_prior: Array | None
+    ) -> Memory:
+        """Replace one partner's message to its community."""
+        assert memory.counts is not None and memory.communities is not None
+        size, weights = self.dimensions, jnp.exp(log_weights)[None]
+        if self.horizon.hidden and log_prior is not None:
+            weights = weights * jax.nn.softmax(log_prior, axis=0)
+        total, ess = weights.sum(), effective_size(log_weights)
+        sums = jnp.einsum("cn,fn->cf", weights, kit.prior.features, precision=jax.lax.Precision.HIGHEST)
+
+        def message(moments: Array, chance: Array, mean: Array, covariance: Array) -> Array:
+            # If the partner belongs elsewhere, this community's belief stays as it was.
+            new_mean = moments[:size] + (1 - chance) * mean
+            squares = moments[size:][_triangle_index(size)] + (1 - chance) * (
+                covariance + jnp.outer(mean, mean)
+            )
+            # Few effective lexicons understate the spread, to the point of a singular matrix.
+            new_covariance = squares - jnp.outer(new_mean, new_mean) + chance * covariance / ess
+            change = _natural(new_mean, new_covariance) - _natural(mean, covariance)
+            return dot(_inverse(jnp.eye(size) + kit.prior.variances[2] * change[:, :-1]), change)
+
+        sent = jax.vmap(message)(sums / total, weights.sum(axis=1) / total, *self._cavity(kit, memory, slot))
+        if not self.horizon.hidden:
+            sent = sent * self.horizon.community_prior(memory.communities[slot])[:, None, None]
+        sent = jnp.where(memory.counts[slot].any(), sent, 0.0)
+        return memory._replace(digest=memory.digest.at[slot].set(sent))
+
+
+def _inverse(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    """Gauss-Jordan on a small positive definite matrix. A batch of these beats a batch of LAPACK calls."""
+    rows = jnp.arange(len(matrix))
+
+    def sweep(pivot: Array, matrix: Array) -> Array:
+        scale, is_pivot = 1 / matrix[pivot, pivot], rows == pivot
+        row = jnp.where(is_pivot, 1.0, matrix[pivot]) * scale
+        rest = jnp.where(is_pivot, 0.0, matrix) - jnp.outer(matrix[:, pivot], row)
+        return jnp.where(is_pivot[:, None], row, rest)
+
+    return jax.lax.fori_loop(0, len(matrix), sweep, matrix)
+
+
+def _natural(mean: Array, covariance: Array) -> Float[Array, "size size+1"]:
+    precision = _inverse(covariance)
+    return jnp.column_stack([precision, dot(precision, mean)])
+
+
+def _coefficients(mean: Array, covariance: Array) -> Float[Array, " feature"]:
+    """log N(mean, covariance) − log N(0, I), up to a constant, as a linear function of the features."""
+    natural, eye = _natural(mean, covariance), np.eye(len(mean))
+    quadratic = (eye - natural[:, :-1]) * (1 - eye / 2)
+    return jnp.concatenate([natural[:, -1], quadratic[np.triu_indices(len(mean))]])
+
+
+def _triangle_index(size: int) -> np.ndarray:
+    index = np.zeros((size, size), int)
+    index[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
+    return np.maximum(index, index.T)
+
+
+@cache
+def _sobol(dimensions: int, size: int) -> np.ndarray:
+    """23-bit Sobol points, as many as a float32 holds exactly."""
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(dimensions, rng=0).random_base2(int(np.ceil(np.log2(size))))[:size]
+    return (points.T * 2**23).astype(np.uint32)

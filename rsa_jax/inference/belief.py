@@ -1,0 +1,104 @@
+"""The one interface of all inference engines, and the belief update that they share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from rsa_jax.model.logspace import IMPOSSIBLE, floored, from_best
+from rsa_jax.model.meanings import Lexicon, Params
+from rsa_jax.model.rules import Observation, Tables
+
+LogWeights = Float[Array, " lexicon"]
+HIDDEN = -1
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """What an agent's memory must have room for."""
+
+    episodes: int = 1
+    trials: int = 1
+    #: Each community's share of the agents.
+    communities: tuple[float, ...] = (1.0,)
+    revisits: bool = False
+    strangers: bool = False
+    hidden: bool = False
+
+    @property
+    def remembers(self) -> bool:
+        return self.episodes > 1 or self.strangers
+
+    @property
+    def imagined_communities(self) -> int:
+        """An agent can imagine an out-group even where there is none."""
+        return max(2, len(self.communities))
+
+    def community_prior(self, shown: ArrayLike) -> Float[Array, " community"]:
+        shares = jnp.array([*self.communities, 0.0][: self.imagined_communities])
+        return jnp.where(jnp.equal(shown, HIDDEN), shares, jnp.arange(len(shares)) == shown)
+
+
+class Meeting(NamedTuple):
+    episode: Array
+    #: The episode in which this partner was first met; for a stranger, the number of episodes.
+    slot: Array
+    #: The partner's community, or `HIDDEN`.
+    community: Array
+
+
+class Engine(Protocol):
+    """An agent holds a small `memory` between episodes, and a `belief` about its partner within one.
+
+    A `kit` is what many agents can share, such as the tables of a bank of lexicons. It holds `params`.
+    """
+
+    def prepare(self, params: Params, key: Array) -> Any: ...
+    def start(self, params: Params, key: Array) -> Any: ...
+    def meet(self, kit: Any, memory: Any, meeting: Meeting) -> Any: ...
+    def observe(self, kit: Any, belief: Any, seen: Observation) -> Any: ...
+
+    def infer(self, kit: Any, belief: Any) -> Any:
+        """Do any work that `meet` and `observe` put off until an expectation is needed."""
+
+    def expect(self, kit: Any, belief: Any, context: Array, quantity: Callable[[Tables], Array]) -> Array: ...
+    def mean_lexicon(self, kit: Any, belief: Any) -> Lexicon: ...
+    def membership(self, kit: Any, belief: Any) -> Float[Array, " community"]: ...
+
+    def part(self, kit: Any, belief: Any) -> Any:
+        """The memory to carry on. Its `ess` is the least effective sample size so far."""
+
+
+def update(
+    log_weights: LogWeights,
+    log_likelihood: LogWeights,
+    log_prior: LogWeights | float = 0.0,
+    discount: ArrayLike | None = None,
+) -> LogWeights:
+    """Bayes' rule on weighted lexicons; then all the evidence so far, but not the prior, fades.
+
+    The largest result is 0. An observation that the belief gives no chance at all is ignored.
+    """
+    posterior = log_weights + log_likelihood
+    best = jax.lax.stop_gradient(posterior.max())
+    posterior = jnp.where(best < IMPOSSIBLE, log_weights, floored(posterior - best))
+    if discount is None:
+        return posterior
+    return from_best(discount * posterior + (1 - discount) * log_prior, axis=0)
+
+
+def average(values: Float[Array, "*value lexicon"], log_weights: LogWeights) -> Float[Array, "*value"]:
+    """The weighted mean over the last axis. The largest log weight must be near 0."""
+    weights = jnp.exp(log_weights)
+    total = jnp.einsum("...n,n->...", values, weights, precision=jax.lax.Precision.HIGHEST)
+    return total / weights.sum()
+
+
+def effective_size(log_weights: LogWeights) -> Array:
+    weights = jnp.exp(from_best(log_weights, axis=0))
+    return weights.sum() ** 2 / jnp.square(weights).sum()

@@ -1,0 +1,54 @@
+"""Stochastic variational inference with a full-covariance Gaussian guide, warm-started at each trial."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+import optax
+from jax import Array
+from numpyro.infer import SVI, Trace_ELBO
+
+from rsa_jax.inference.sampled import Belief, Kit, Latents, Sampled
+
+
+@dataclass(frozen=True)
+class Variational(Sampled):
+    """A mean-field guide would cut the ties between levels, and so be too sure about strangers."""
+
+    steps: int = 1000
+
+    def initial_tuning(self, latents: Latents) -> dict[str, Array]:
+        lower = jnp.zeros((len(latents), len(latents)))
+        return {"loc": latents.mean(axis=1), "log_scale": jnp.log(latents.std(axis=1)), "lower": lower}
+
+    def infer(self, kit: Kit, belief: Belief) -> Belief:
+        memory = belief.memory
+        key, fit_key, draw_key = jax.random.split(memory.key, 3)
+
+        def model() -> None:
+            latents = numpyro.sample(
+                "latents", dist.Normal().expand([len(memory.latents)]).to_event().mask(False)
+            )
+            numpyro.factor("posterior", self.log_posterior(kit.params, memory, latents))
+
+        def guide() -> None:
+            values = {name: numpyro.param(name, value) for name, value in memory.tuning.items()}
+            numpyro.sample("latents", _gaussian(values))
+
+        optimiser = optax.adam(optax.cosine_decay_schedule(0.02, self.steps))
+        fit = SVI(model, guide, optimiser, Trace_ELBO(num_particles=4)).run(
+            fit_key, self.steps, progress_bar=False
+        )
+        latents = _gaussian(fit.params).sample(draw_key, (self.size,)).T
+        # A fit that diverged must not pass for a belief.
+        latents = jnp.where(jnp.isfinite(fit.losses).all(), latents, jnp.nan)
+        return self.with_samples(kit, belief, memory._replace(latents=latents, key=key, tuning=fit.params))
+
+
+def _gaussian(values: dict[str, Array]) -> dist.MultivariateNormal:
+    size = len(values["loc"])
+    # Scaled so that Adam's noise in the many off-diagonal terms adds little variance.
+    lower = jnp.tril(values["lower"], -1) / size**0.25 + jnp.eye(size)
+    return dist.MultivariateNormal(values["loc"], scale_tril=jnp.exp(values["log_scale"])[:, None] * lower)

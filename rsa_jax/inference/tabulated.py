@@ -1,0 +1,166 @@
+"""Beliefs as weights on a fixed set of lexicons, whose tables many agents share.
+
+An update adds one row of a table, and an expectation is a matrix product. An agent remembers
+only how often it made each observation with each partner.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from rsa_jax.inference.belief import Horizon, LogWeights, Meeting, average, update
+from rsa_jax.inference.sites import Sites
+from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored, from_best
+from rsa_jax.model.meanings import Lexicon, Params
+from rsa_jax.model.rules import Observation, Tables
+from rsa_jax.model.theory import Theory
+
+
+class Kit(NamedTuple):
+    params: Params
+    lexicons: Float[Array, "word object lexicon"]
+    #: The tables of every context, on a first axis.
+    tables: Tables
+    likelihood: Float[Array, "observation lexicon"]
+    #: What the engine needs to weight the lexicons for a new partner.
+    prior: Any
+
+
+class Memory(NamedTuple):
+    counts: Float[Array, "slot observation"] | None
+    communities: Int[Array, " slot"] | None
+    ess: Array
+    #: What the engine has concluded from past partners.
+    digest: Any = None
+
+
+class Belief(NamedTuple):
+    log_weights: LogWeights
+    #: The log prior given other partners; by the partner's community where that is hidden.
+    log_prior: Float[Array, "community lexicon"] | None
+    meeting: Meeting | None
+    memory: Memory
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    """The part that enumeration and banks share. They choose the lexicons and pool across partners."""
+
+    theory: Theory
+    sites: Sites
+    horizon: Horizon
+
+    @property
+    def pools(self) -> bool:
+        """Whether one partner's evidence moves the prior for another."""
+        raise NotImplementedError
+
+    @property
+    def merges(self) -> bool:
+        """Whether some partners must have the very same lexicon, and so share a slot."""
+        raise NotImplementedError
+
+    def slot(self, kit: Kit, meeting: Meeting) -> Array:
+        raise NotImplementedError
+
+    def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "community lexicon"]:
+        raise NotImplementedError
+
+    def refade(self, kit: Kit, memory: Memory, meeting: Meeting) -> Memory:
+        """Bring the digest up to date with counts that have faded."""
+        return memory
+
+    @property
+    def _observations(self) -> tuple[int, ...]:
+        world = self.theory.world
+        return 2, len(world.contexts), len(world.objects), len(world.utterances), len(world.objects)
+
+    def tabulate(self, params: Params, lexicons: Array, prior: Any) -> Kit:
+        def in_context(context: Array) -> tuple[Tables, Array]:
+            tables = self.theory.tables(lexicons, context, params)
+
+            def score(spoke: Array, *choices: Array) -> Array:
+                return self.theory.likelihood(tables, Observation(spoke, context, *choices, 1.0), params)
+
+            choices = np.indices(self._observations[2:]).reshape(3, -1)
+            rows = [jax.vmap(score, (None, 0, 0, 0))(spoke, *choices) for spoke in (False, True)]
+            return tables, floored(jnp.stack(rows))
+
+        tables, rows = jax.vmap(in_context, out_axes=(0, 1))(jnp.arange(self._observations[1]))
+        return Kit(params, lexicons, tables, rows.reshape(-1, lexicons.shape[-1]), prior)
+
+    def start(self, params: Params, key: Array) -> Memory:
+        if not self.horizon.remembers:
+            return Memory(None, None, jnp.array(jnp.inf))
+        slots = max(self.horizon.episodes + 1, self.horizon.imagined_communities)
+        counts = jnp.zeros((slots, np.prod(self._observations)))
+        return Memory(counts, jnp.zeros(slots, jnp.int32), jnp.array(jnp.inf))
+
+    def meet(self, kit: Kit, memory: Memory, meeting: Meeting) -> Belief:
+        meeting = meeting._replace(slot=self.slot(kit, meeting))
+        if memory.communities is not None:
+            memory = memory._replace(communities=memory.communities.at[meeting.slot].set(meeting.community))
+        return self._believe(kit, memory, meeting, self.horizon.revisits or self.merges)
+
+    def _believe(self, kit: Kit, memory: Memory, meeting: Meeting, with_evidence: bool) -> Belief:
+        log_prior = self.log_prior(kit, memory, meeting.slot)
+        log_weights = marginal(log_prior)
+        if with_evidence and memory.counts is not None:
+            log_weights += from_best(dot(memory.counts[meeting.slot], kit.likelihood), axis=0)
+        kept = log_prior if self.theory.fades or self.horizon.hidden else None
+        return Belief(
+            from_best(log_weights, axis=0), kept, meeting if self.horizon.remembers else None, memory
+        )
+
+    def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
+        code = jnp.ravel_multi_index((seen.spoke.astype(int), *seen[1:5]), self._observations, mode="clip")
+        row = seen.weight * kit.likelihood[code]
+        discount = kit.params["discount"] if self.theory.fades else None
+        memory, meeting = belief.memory, belief.meeting
+        if memory.counts is not None and meeting is not None:
+            possible = (belief.log_weights + row).max() >= IMPOSSIBLE if self.can_rule_out else True
+            counts = memory.counts.at[meeting.slot, code].add(seen.weight * possible)
+            memory = memory._replace(counts=counts if discount is None else discount * counts)
+            if discount is not None and self.pools:
+                return self._believe(kit, self.refade(kit, memory, meeting), meeting, True)
+        log_prior = 0.0 if belief.log_prior is None else marginal(belief.log_prior)
+        return belief._replace(
+            log_weights=update(belief.log_weights, row, log_prior, discount), memory=memory
+        )
+
+    @property
+    def can_rule_out(self) -> bool:
+        """Whether an observation may have no chance under a belief."""
+        return True
+
+    def infer(self, kit: Kit, belief: Belief) -> Belief:
+        return belief
+
+    def expect(self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array]) -> Array:
+        # One product for all contexts lets a batch of agents share it; with many, each takes its own.
+        if self._observations[1] > 16:
+            return average(
+                quantity(jax.tree.map(lambda table: table[context], kit.tables)), belief.log_weights
+            )
+        means = average(jax.vmap(quantity)(kit.tables), belief.log_weights)
+        return means[0] if len(means) == 1 else means[context]
+
+    def mean_lexicon(self, kit: Kit, belief: Belief) -> Lexicon:
+        return average(kit.lexicons, belief.log_weights)
+
+    def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
+        assert belief.log_prior is not None
+        return average(jax.nn.softmax(belief.log_prior, axis=0), belief.log_weights)
+
+    def part(self, kit: Kit, belief: Belief) -> Memory:
+        return belief.memory
+
+
+def marginal(log_prior: Float[Array, "community lexicon"]) -> LogWeights:
+    return log_prior[0] if len(log_prior) == 1 else jax.nn.logsumexp(log_prior, axis=0)

@@ -1,0 +1,120 @@
+"""How an agent chooses, given its belief, and how it scores what its partner did."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from rsa_jax.experiment.world import World
+from rsa_jax.model.logspace import LOG_ZERO, dot, from_best, safe_log
+from rsa_jax.model.meanings import Params
+from rsa_jax.model.recursion import Table
+
+
+class Tables(NamedTuple):
+    """A partner who knows the lexicon, in one context. The last axis runs over lexicons."""
+
+    log_literal: Table
+    log_speaker: Table
+    log_listener: Table
+    #: The listener whom a speaker imagines: the literal or the pragmatic one.
+    log_imagined: Table
+    speaker: Table
+    listener: Table
+    imagined: Table
+
+
+class Observation(NamedTuple):
+    """One trial as one of its players saw it."""
+
+    spoke: Array
+    context: Array
+    target: Array
+    utterance: Array
+    response: Array
+    #: 0 where the player saw nothing to learn from, as a speaker without feedback does.
+    weight: Array
+
+
+class View(NamedTuple):
+    """What a decision rule may ask about the partner."""
+
+    #: The expectation, under the belief, of any function of the tables that keeps their last axis.
+    expect: Callable[[Callable[[Tables], Array]], Array]
+    #: The same view of a stranger from the given community.
+    stranger: Callable[[ArrayLike], "View"]
+    world: World
+    #: The prior over objects; 0 outside the context.
+    object_prior: Float[Array, " object"]
+    #: The speaker's weight on informativity, and each utterance's weighted cost.
+    alpha: Array
+    cost: Float[Array, " utterance"]
+    #: The agent's own community, from 0.
+    community: Array
+
+
+Utility = Callable[[View, Array, Params], Float[Array, " utterance"]]
+ListenerRule = Callable[[View, Array, Params], Float[Array, " object"]]
+Likelihood = Callable[[Tables, Observation, Params], Float[Array, " lexicon"]]
+
+
+def log_mean_utility(view: View, target: Array, params: Params) -> Float[Array, " utterance"]:
+    """alpha · log E[M(target|u)] − cost(u)"""
+    informativity = safe_log(view.expect(lambda tables: tables.imagined)[:, target])
+    return view.alpha * from_best(informativity, axis=0) - view.cost
+
+
+def mean_log_utility(view: View, target: Array, params: Params) -> Float[Array, " utterance"]:
+    """alpha · E[log M(target|u)] − cost(u)"""
+    informativity = view.expect(lambda tables: tables.log_imagined)[:, target]
+    return view.alpha * from_best(informativity, axis=0) - view.cost
+
+
+def mean_listener(view: View, utterance: Array, params: Params) -> Float[Array, " object"]:
+    """log E[Ln(o|utterance)]"""
+    return safe_log(view.expect(lambda tables: tables.listener)[utterance])
+
+
+def softmax_listener(view: View, utterance: Array, params: Params) -> Float[Array, " object"]:
+    """listener_alpha · E[log Sn(utterance|o)] + log P(o)"""
+    evidence = view.expect(lambda tables: tables.log_speaker)[utterance]
+    evidence = from_best(jnp.where(view.object_prior > 0, evidence, LOG_ZERO), axis=0)
+    return params["listener_alpha"] * evidence + safe_log(view.object_prior)
+
+
+@dataclass(frozen=True)
+class PartnerLikelihood:
+    """A speaker scores the response under its imagined listener, a listener the utterance under Sn."""
+
+    learn_from: str
+    world: World
+
+    def __call__(self, tables: Tables, seen: Observation, params: Params) -> Float[Array, " lexicon"]:
+        said = tables.log_speaker[seen.utterance]
+        if self.learn_from == "utterance":
+            prior = context_prior(self.world, seen.context)
+            heard = jax.nn.logsumexp(said + safe_log(prior / prior.sum())[:, None], axis=0)
+        else:
+            heard = said[seen.target if self.learn_from == "target" else seen.response]
+        return jnp.where(seen.spoke, tables.log_imagined[seen.utterance, seen.response], heard)
+
+
+def context_prior(world: World, context: ArrayLike) -> Float[Array, " object"]:
+    priors = world.in_context * world.object_prior
+    return jnp.asarray(priors[0]) if len(priors) == 1 else jnp.asarray(priors)[context]
+
+
+def cumulative(probabilities: Float[Array, "*batch option"]) -> Float[Array, "*batch option"]:
+    # A product with a triangle is much faster than cumsum over a short axis.
+    return dot(probabilities, jnp.tri(probabilities.shape[-1], dtype=probabilities.dtype).T)
+
+
+def pick(cumulative: Float[Array, " option"], uniform: Array) -> Array:
+    """The option that a uniform number in (0, 1) falls on, or −1 if the probabilities are NaN."""
+    total = cumulative[-1]
+    return jnp.where(total > 0, jnp.sum(cumulative[:-1] < uniform * total), -1)

@@ -1,0 +1,137 @@
+"""A whole run or sweep, cut into shards. The cuts depend on the experiment alone, never on the machine."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rsa_jax.errors import InputError
+from rsa_jax.experiment.grid import expand
+from rsa_jax.experiment.schema import Experiment
+from rsa_jax.game.run import Cast, Game
+from rsa_jax.game.states import most_states
+from rsa_jax.runner.kernels import BANK_GROUPS, WORK_PER_SECOND, bytes_per_run, work
+from rsa_jax.runner.plan import Plan, Structure, choose_methods
+from rsa_jax.runner.preflight import try_user_code
+from rsa_jax.runner.settling import Pilot, Settled
+from rsa_jax.runner.shards import OK, Shard
+
+#: Settings are finished and written a page at a time, which keeps the grid's order in flat memory.
+PAGE = 4096
+SHARD_TRIALS = 2**21
+SHARD_SECONDS = 8
+MOST_STATE_FLOATS = 2**27
+MOST_RUN_BYTES = 2**33
+
+
+class Page(NamedTuple):
+    rows: range
+    shards: list[Shard]
+
+
+class Job:
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, self.settings = experiment, expand(experiment)
+        self.structures = [Structure(each) for each in self.settings.structures]
+        self.plans: list[Plan] = []
+        #: Each setting's place in `plans`.
+        self.plan_of = np.zeros(len(self.settings), np.int32)
+        for number, structure in enumerate(self.structures):
+            try_user_code(structure, check_values=len(self.settings) == 1)
+            rows = np.flatnonzero(self.settings.structure == number)
+            methods, which = choose_methods(structure, self.settings.numbers(rows))
+            self.plan_of[rows] = len(self.plans) + which
+            self.plans += [Plan(structure, method) for method in methods]
+        self.runs = 1 if experiment.exact else experiment.runs
+        for plan in self.plans:
+            _check_size(plan)
+
+    def pilots(self) -> dict[int, Pilot]:
+        """The settings whose effort is still to be found."""
+        unproven = [number for number, plan in enumerate(self.plans) if plan.method.unproven]
+        rows = np.flatnonzero(np.isin(self.plan_of, unproven)).tolist()
+        return {
+            row: Pilot(self.plans[self.plan_of[row]], self.settings.numbers(np.array([row]))) for row in rows
+        }
+
+    def pages(self, settled: Mapping[int, Settled], keep_games: bool) -> Iterator[Page]:
+        plans, plan_of = list(self.plans), self.plan_of.copy()
+        raised: dict[tuple[int, int], int] = {}
+        for row, found in settled.items():
+            key = plan_of[row], found.effort
+            if key not in raised:
+                raised[key] = len(plans)
+                plans.append(plans[key[0]].with_effort(found.effort))
+            plan_of[row] = raised[key] if found.status == OK else -1
+        counts = np.bincount(plan_of[plan_of >= 0], minlength=len(plans))
+        for start in range(0, len(plan_of), PAGE):
+            page, shards = plan_of[start : start + PAGE], []
+            for number in np.unique(page[page >= 0]):
+                shards += self._cut(
+                    plans[number], start + np.flatnonzero(page == number), counts[number], keep_games
+                )
+            yield Page(range(start, start + len(page)), shards)
+
+    def _cut(self, plan: Plan, rows: np.ndarray, total: int, keep_games: bool) -> Iterator[Shard]:
+        driver = self._driver(plan)
+        most = SHARD_TRIALS // plan.structure.trials_per_run // (16 if plan.game.record else 1)
+        if driver == "exact":
+            most = 1
+        elif driver == "states":
+            if most_states(plan.game, plan.merging) * 2 * plan.lexicons > MOST_STATE_FLOATS:
+                most = min(most, MOST_STATE_FLOATS // (8 * plan.lexicons))
+        elif plan.game.sharing == "tile":
+            most = min(most, BANK_GROUPS * max(1, 32 // plan.game.tile))
+        else:
+            most = min(most, int(SHARD_SECONDS * WORK_PER_SECOND / work(plan)))
+        most = max(1, most)
+        runs = -(-self.runs // -(-self.runs // most))
+        settings = min(int(total), PAGE, 2 ** (max(1, most // self.runs).bit_length() - 1))
+        for first in range(0, len(rows), settings):
+            some = rows[first : first + settings]
+            numbers = self.settings.numbers(some)
+            for start in range(0, self.runs, runs):
+                span = range(start, min(start + runs, self.runs))
+                yield Shard(plan, some, numbers, span, (settings, runs), driver, keep_games)
+
+    def _driver(self, plan: Plan) -> str:
+        """A table of states pays where many short dyads can share them."""
+        game, structure = plan.game, plan.structure
+        if self.experiment.exact:
+            return "exact"
+        plain = not (game.horizon.remembers or game.record or structure.design or plan.method.relabel)
+        if (
+            plan.method.engine != "enumerate"
+            or not plain
+            or game.sharing != "setting"
+            or len(structure.society.agents) > 2
+        ):
+            return "scan"
+        world = structure.world
+        outcomes = len(world.contexts) * len(world.utterances) * len(world.objects) ** 2
+        short = game.schedule.trials <= 32 and outcomes <= 256
+        return "states" if short and plan.merging.any_order and self.runs >= 2048 else "scan"
+
+
+def _check_size(plan: Plan) -> None:
+    if plan.structure.experiment.exact:
+        world = plan.structure.world
+        outcomes = len(world.contexts) * len(world.utterances) * len(world.objects) ** 2
+        states = most_states(plan.game, plan.merging)
+        if states * (2 * plan.lexicons + 16 * outcomes) > 2 * MOST_STATE_FLOATS:
+            raise InputError(
+                f"exact curves would need up to {min(states, 10**99):.1e} states; lower blocks, or sample runs instead"
+            )
+    if bytes_per_run(plan) > MOST_RUN_BYTES:
+        raise InputError(
+            f"one run would need about {bytes_per_run(plan) / 2**30:.0f} GB with inference "
+            f"{plan.method.engine!r}; lower effort, agents or episodes"
+        )
+
+
+def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.ndarray], Cast]:
+    """The arguments of `play_run` for one setting, at its engine's starting effort."""
+    if experiment.grid:
+        raise InputError("this takes one setting, but the experiment has a grid")
+    plan = Job(experiment).plans[0]
+    return plan.game, plan.structure.params, plan.structure.cast(np.array(run))

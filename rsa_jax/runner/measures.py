@@ -1,0 +1,137 @@
+"""Each run's measures, and their sums, which merge across shards."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from rsa_jax.errors import InputError
+from rsa_jax.runner import population
+from rsa_jax.runner.games import Games
+
+Measure = Callable[[Games], Any]
+BUILT_IN: dict[str, Measure] = {
+    "alignment": population.alignment,
+    "conventions": population.conventions,
+    "code-switching": population.code_switching,
+}
+
+
+class Curve(NamedTuple):
+    """One measure of every run, at some (episode, block) cells, counted from 1. NaN is no value."""
+
+    name: str
+    values: Float[np.ndarray, "run cell"]
+    episodes: Int[np.ndarray, " cell"]
+    blocks: Int[np.ndarray, " cell"]
+
+
+def length_and_accuracy(length: np.ndarray, accuracy: np.ndarray) -> list[Curve]:
+    """The two main curves, by run, episode and block, and the papers' contrasts of length within a run."""
+    _, episodes, blocks = length.shape
+    later = np.arange(2, episodes + 1)
+    curves = [_curve("length", length, episodes, blocks), _curve("accuracy", accuracy, episodes, blocks)]
+    if blocks > 1:
+        curves.append(_curve("reduction", length[:, :, 0] - length[:, :, -1], episodes, blocks))
+    if episodes > 1:
+        curves.append(Curve("jump", length[:, 1:, 0] - length[:, :-1, -1], later, np.ones_like(later)))
+        curves.append(
+            Curve("generalisation", length[:, :1, 0] - length[:, 1:, 0], later, np.ones_like(later))
+        )
+    return curves
+
+
+def measure(games: Games, extra: tuple[Any, ...] = ()) -> list[Curve]:
+    """All the measures that apply, and the `extra` ones that the experiment asks for."""
+    curves = length_and_accuracy(games.by_block(games.length), games.by_block(games.correct))
+    shape = games.trials.target.shape
+    for function in (_post_test, _membership, *(BUILT_IN.get(each, each) for each in extra)):
+        found = function(games)
+        for name, values in (found if isinstance(found, Mapping) else {function.__name__: found}).items():
+            values = np.asarray(values, float)
+            if values.shape not in (shape, shape[:1], shape[:2], (*shape[:2], shape[3])):
+                raise InputError(
+                    f"the measure {name!r} has shape {values.shape}; it needs the axes [run], [run, episode], "
+                    f"[run, episode, block] or those of the trials, {shape}"
+                )
+            if any(name == curve.name for curve in curves):
+                raise InputError(f"two measures are named {name!r}")
+            curves.append(
+                _curve(name, games.by_block(values) if values.ndim == 5 else values, shape[1], shape[3])
+            )
+    return curves
+
+
+def _curve(name: str, values: np.ndarray, episodes: int, blocks: int) -> Curve:
+    """A value for an episode stands at its last block, and one for a run at its last episode."""
+    cells = np.indices((episodes, blocks)) + 1
+    cells = (cells[:, -1:, -1:], cells[:, :, -1:], cells)[values.ndim - 1].reshape(2, -1)
+    return Curve(name, np.moveaxis(values, 0, -1).reshape(-1, len(values)).T, *cells)
+
+
+def _post_test(games: Games) -> dict[str, np.ndarray]:
+    if games.post_test is None:
+        return {}
+    length = (games.post_test.speaking * games.world.lengths).sum(axis=-1).mean(axis=(1, 3), dtype=float)
+    accuracy = games.post_test.expected_accuracy.mean(axis=(1, 3), dtype=float)
+    return {
+        "in_group_length": length[:, 0],
+        "out_group_length": length[:, 1],
+        "out_minus_in": length[:, 1] - length[:, 0],
+        "in_group_accuracy": accuracy[:, 0],
+        "out_group_accuracy": accuracy[:, 1],
+    }
+
+
+def _membership(games: Games) -> dict[str, np.ndarray]:
+    """The chance that players give to their partner's true community."""
+    if games.trials.membership is None:
+        return {}
+    partners = games.community(games.pairs[:, :, :, None, None, ::-1, None])
+    return {"membership": np.take_along_axis(games.trials.membership, partners, axis=-1).mean(axis=(-2, -1))}
+
+
+class Sums(NamedTuple):
+    """For each setting and cell: the runs with a value, their mean, and their squared deviations."""
+
+    names: np.ndarray
+    episodes: np.ndarray
+    blocks: np.ndarray
+    n: Int[np.ndarray, "setting cell"]
+    mean: Float[np.ndarray, "setting cell"]
+    squares: Float[np.ndarray, "setting cell"]
+
+    def merge(self, other: "Sums") -> "Sums":
+        n, gap = self.n + other.n, other.mean - self.mean
+        share = other.n / np.maximum(n, 1)
+        squares = self.squares + other.squares + gap**2 * self.n * share
+        return self._replace(n=n, mean=self.mean + gap * share, squares=squares)
+
+    @property
+    def se(self) -> np.ndarray:
+        return np.sqrt(self.squares / np.where(self.n > 1, self.n * (self.n - 1.0), np.nan))
+
+
+def add_up(curves: list[Curve], settings: int) -> Sums:
+    """The sums of curves whose runs come setting by setting."""
+    parts = [_moments(curve.values.T.reshape(len(curve.episodes), settings, -1)) for curve in curves]
+    return Sums(
+        np.concatenate([np.full(len(curve.episodes), curve.name) for curve in curves]),
+        np.concatenate([curve.episodes for curve in curves]),
+        np.concatenate([curve.blocks for curve in curves]),
+        *(np.concatenate(each).T for each in zip(*parts, strict=True)),
+    )
+
+
+def _moments(values: Float[np.ndarray, "cell setting run"]) -> tuple[np.ndarray, ...]:
+    total = values.sum(axis=-1)
+    n, missing = np.full(total.shape, values.shape[-1]), None
+    if np.isnan(total).any():
+        missing = np.isnan(values)
+        n, total = n - missing.sum(axis=-1), np.nansum(values, axis=-1)
+    mean = total / np.maximum(n, 1)
+    deviations = values - mean[..., None]
+    if missing is not None:
+        deviations[missing] = 0
+    return n, mean, np.einsum("csr,csr->cs", deviations, deviations)

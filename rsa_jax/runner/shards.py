@@ -1,0 +1,181 @@
+"""A shard is some runs of some settings: the unit that is computed, stored and resumed."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rsa_jax.game import states
+from rsa_jax.game.run import Cast, Run
+from rsa_jax.runner.devices import Devices
+from rsa_jax.runner.games import Games
+from rsa_jax.runner.kernels import Layout, choose_layout, play_runs
+from rsa_jax.runner.measures import Sums, add_up, length_and_accuracy, measure
+from rsa_jax.runner.plan import Numbers, Plan
+
+OK = "ok"
+#: A run in which some belief rests on fewer effective lexicons is played again with more.
+LEAST_ESS = 16
+MOST_RAISES = 3
+
+
+@dataclass(frozen=True)
+class Shard:
+    plan: Plan
+    #: The settings' places in the grid, and their traced numbers.
+    rows: np.ndarray
+    numbers: Numbers
+    runs: range
+    #: The settings and runs of a full shard of this plan, from which all its kernels take their shape.
+    full: tuple[int, int]
+    driver: str
+    keep_games: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.rows) * len(self.runs)
+
+
+class Computed(NamedTuple):
+    """A shard's results. The arrays have an entry for each setting."""
+
+    sums: Sums
+    status: np.ndarray
+    ess: np.ndarray
+    redone: np.ndarray
+    games: Games | None = None
+
+
+def compute(shard: Shard, devices: Devices) -> Computed:
+    plan, settings, runs = shard.plan, len(shard.rows), np.arange(shard.runs.start, shard.runs.stop)
+    if shard.driver == "exact":
+        return _exact(shard, devices)
+    if shard.driver == "states":
+        played, cast = _by_states(shard, runs, devices), plan.structure.cast(runs)
+    else:
+        layout = choose_layout(plan, *shard.full, devices)
+        played, cast = play_runs(plan, shard.numbers, runs, layout, devices, shard.size)
+    poor = redone = np.zeros((settings, len(runs)), bool)
+    if plan.method.engine in ("bank", "particles") and plan.structure.experiment.effort is None:
+        redone = played.ess < LEAST_ESS
+        poor = _redo(shard, runs, played, devices)
+    games = as_games(plan, played, cast, shard.numbers)
+    status = np.full(settings, OK, object)
+    for failed, cause in (
+        (poor, "rests on too few lexicons at any effort"),
+        (_broken(games), "diverged or gave NaN"),
+    ):
+        failed = failed.reshape(settings, -1)
+        for setting in np.flatnonzero(failed.any(axis=1)):
+            status[setting] = f"run {runs[failed[setting].argmax()] + 1} {cause}"
+    sums = add_up(measure(games, plan.structure.experiment.measures), settings)
+    return Computed(
+        sums,
+        status.astype(str),
+        played.ess.min(axis=1),
+        redone.sum(axis=1),
+        games if shard.keep_games else None,
+    )
+
+
+def as_games(plan: Plan, played: Run, cast: Cast, numbers: Numbers) -> Games:
+    """Put the runs of all settings on one first axis, and split each episode into its blocks."""
+    structure, (settings, runs) = plan.structure, played.ess.shape
+    blocks = structure.schedule.blocks, structure.schedule.block_size
+
+    def runs_first(array: np.ndarray) -> np.ndarray:
+        return np.moveaxis(array.reshape(*array.shape[:-2], -1), -1, 0)
+
+    def in_blocks(array: np.ndarray) -> np.ndarray:
+        return array.reshape(*array.shape[:2], *blocks, *array.shape[3:])
+
+    def for_each_setting(array: Any) -> np.ndarray:
+        return np.concatenate([array] * settings)
+
+    pairs = for_each_setting(cast.pairs) if np.ndim(cast.pairs) == 4 else np.asarray(cast.pairs)[None]
+    side, happened = (
+        structure.schedule.sides[None, None],
+        (pairs[..., 0] < len(structure.society.agents))[..., None, None],
+    )
+    if cast.script is not None:
+        side, happened = cast.script.side, in_blocks(cast.script.played)[None]
+    params = {
+        name: np.repeat(values, runs, axis=0) if settings > 1 and np.ptp(values, axis=0).any() else values[:1]
+        for name, values in numbers.items()
+    }
+    return Games(
+        world=structure.world,
+        society=structure.society,
+        trials=jax.tree.map(lambda array: runs_first(in_blocks(array)), played.trials),
+        post_test=jax.tree.map(runs_first, played.post_test),
+        pairs=pairs,
+        side=in_blocks(side)[None],
+        played=happened,
+        params=params | {name: for_each_setting(values) for name, values in cast.own.items()},
+    )
+
+
+def _broken(games: Games) -> np.ndarray:
+    broken = ((np.minimum(games.trials.utterance, games.trials.response) < 0) & games.played).any(
+        axis=(1, 2, 3, 4)
+    )
+    if games.post_test is not None:
+        broken |= np.isnan(games.post_test.expected_accuracy).any(axis=(1, 2, 3))
+    return broken
+
+
+def _redo(shard: Shard, runs: np.ndarray, played: Run, devices: Devices) -> np.ndarray:
+    """Replace poor runs, in place, by the same runs at four times the effort. Returns those still poor."""
+    plan = shard.plan
+    for _ in range(MOST_RAISES):
+        plan = plan.with_effort(4 * plan.method.effort)
+        for setting in np.flatnonzero((played.ess < LEAST_ESS).any(axis=1)):
+            poor = np.flatnonzero(played.ess[setting] < LEAST_ESS)
+            numbers = {name: values[setting : setting + 1] for name, values in shard.numbers.items()}
+            again = play_runs(plan, numbers, runs[poor], Layout(1, 1, 1), devices)[0]
+            for old, new in zip(jax.tree.leaves(played), jax.tree.leaves(again), strict=True):
+                old[..., setting, poor] = new[..., 0, :]
+    return played.ess < LEAST_ESS
+
+
+def _one_by_one(shard: Shard, dtype: type) -> list[dict[str, np.ndarray]]:
+    return [
+        {name: np.asarray(values[row], dtype) for name, values in shard.numbers.items()}
+        for row in range(len(shard.rows))
+    ]
+
+
+def _by_states(shard: Shard, runs: np.ndarray, devices: Devices) -> Run:
+    plan = shard.plan
+    padded = np.pad(runs, (0, shard.full[1] - len(runs)), mode="edge")
+
+    def sample(params: dict[str, np.ndarray]) -> Any:
+        return states.sample_dyads(plan.game, params, plan.merging, plan.structure.experiment.seed, padded)
+
+    each = devices.map(sample, _one_by_one(shard, np.float32), shard.size)
+    trials = jax.tree.map(
+        lambda *parts: np.stack([part.T[:, : len(runs)] for part in parts], axis=1)[None, None], *each
+    )
+    return Run(trials, None, np.broadcast_to(np.inf, (len(each), len(runs))))
+
+
+def _exact(shard: Shard, devices: Devices) -> Computed:
+    plan, schedule = shard.plan, shard.plan.structure.schedule
+
+    def expect(params: dict[str, np.ndarray]) -> Any:
+        with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(True):
+            return states.expected_trials(plan.game, params, plan.merging)
+
+    curves = np.array(devices.map(expect, _one_by_one(shard, np.float64), shard.size))
+    length, accuracy = (
+        curves.reshape(-1, 2, 1, schedule.blocks, schedule.block_size).mean(axis=-1).swapaxes(0, 1)
+    )
+    status = np.where(np.isfinite(curves).all(axis=(1, 2)), OK, "the model gave NaN")
+    count = len(status)
+    return Computed(
+        add_up(length_and_accuracy(length, accuracy), count),
+        status,
+        np.full(count, np.inf),
+        np.zeros(count, int),
+    )
