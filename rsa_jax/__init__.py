@@ -18,6 +18,11 @@ _HOMES = {
     "play_run": "game.run",
     "assemble": "runner.job",
     "analyze": "corpora.analysis",
+    "fit": "fitting.estimation",
+    "replay": "fitting.estimation",
+    "log_likelihoods": "fitting.estimation",
+    "compare": "fitting.comparison",
+    "Model": "fitting.model",
     "InputError": "errors",
     "ComputeError": "errors",
 }

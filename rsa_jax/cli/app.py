@@ -6,6 +6,7 @@ import typer
 
 from rsa_jax.cli import simulation
 from rsa_jax.cli.analyze import analyze
+from rsa_jax.cli.fit import fit
 from rsa_jax.errors import InputError, RsaJaxError
 
 app = typer.Typer(
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("list")(simulation.list_presets)
-for command in (simulation.show, simulation.run, simulation.sweep, analyze):
+for command in (simulation.show, simulation.run, simulation.sweep, analyze, fit):
     app.command()(command)
 
 

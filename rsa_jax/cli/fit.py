@@ -1,0 +1,120 @@
+"""The `fit` command."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rsa_jax.cli.simulation import Changes, Overwrite, Source, assignments, load_changed
+from rsa_jax.cli.startup import configure_jax
+from rsa_jax.errors import ComputeError, InputError
+
+COLUMNS = (
+    "game",
+    "episode",
+    "block",
+    "trial",
+    "speaker",
+    "listener",
+    "target",
+    "text",
+    "response",
+    "context",
+)
+
+
+def _column(meaning: str) -> Any:
+    return Option(help=meaning, metavar="COLUMN", show_default=False)
+
+
+def fit(
+    options: typer.Context,
+    experiment: Source,
+    data: Annotated[Path, Argument(help="A run's folder, or a CSV or TSV file with a row for each trial.")],
+    free: Annotated[list[str], Option(metavar="NAME[,NAME...]", help="The parameters to estimate.")],
+    out: Annotated[Path | None, Option(help="The folder to write. Default: results/NAME-fit.")] = None,
+    overwrite: Overwrite = False,
+    changes: Changes = None,
+    method: Annotated[
+        str | None, Option(help="ml, grid or posterior. Default: ml, or grid where there is no gradient.")
+    ] = None,
+    lapse: Annotated[float, Option(help="The players' chance of a uniform choice; may be free.")] = 0.0,
+    ranges: Annotated[
+        list[str] | None, Option("--range", metavar="NAME=LOW:HIGH", help="Where to seek a free parameter.")
+    ] = None,
+    grid: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUES", help="A free parameter's grid, as in sweep.")
+    ] = None,
+    engine: Annotated[str, Option(help="auto, or filter for large real-valued lexicons.")] = "auto",
+    draws: Annotated[int, Option(help="Posterior draws from each of two chains.")] = 500,
+    steps: Annotated[int, Option(help="The most steps toward the maximum.")] = 150,
+    folds: Annotated[int | None, Option(help="Also score held-out games, in this many folds.")] = None,
+    seed: Annotated[int, Option(help="Seed of the engine's samples, the chains and the folds.")] = 0,
+    game: Annotated[str | None, _column("The dyad or network.")] = None,
+    episode: Annotated[str | None, _column("The number of the partner, where partners change.")] = None,
+    block: Annotated[str | None, _column("The number of the round or repetition.")] = None,
+    trial: Annotated[str | None, _column("The trial's number.")] = None,
+    speaker: Annotated[str | None, _column("The trial's speaker.")] = None,
+    listener: Annotated[str | None, _column("The trial's listener.")] = None,
+    target: Annotated[str | None, _column("The object described.")] = None,
+    text: Annotated[str | None, _column("The utterance.")] = None,
+    response: Annotated[
+        str | None, _column("The object that the listener chose; empty for a time-out.")
+    ] = None,
+    context: Annotated[str | None, _column("The objects on display.")] = None,
+) -> None:
+    """Fit an experiment's parameters to played games.
+
+    The options from --game on name a file's columns. Those with the usual names are found unasked,
+    and '' turns one off.
+    """
+    from rsa_jax.fitting.model import Model
+
+    loaded = load_changed(experiment, changes)
+    bounds = {name: _range(name, each) for name, each in assignments("--range", ranges).items()}
+    model = Model(loaded, ",".join(free), lapse=lapse, ranges=bounds, engine=engine)
+    if not data.exists():
+        raise InputError(f"no such file or folder: {data}")
+    stem = "".join(each if each.isalnum() else "-" for each in loaded.name)
+    out = out or Path("results", f"{stem}-fit")
+    if (
+        out.resolve() in (data.resolve(), data.resolve().parent)
+        and data.is_dir()
+        and (out / "trials").exists()
+    ):
+        raise InputError(f"{out} holds the data; choose another folder for the fit")
+    configure_jax()
+    from rsa_jax.fitting import estimation
+    from rsa_jax.results.folder import OutputFolder
+
+    warnings.simplefilter("ignore", estimation.ConvergenceWarning)
+    with OutputFolder(out, overwrite) as folder:
+        result = estimation.fit(
+            loaded,
+            data,
+            model.free,
+            method=method,
+            lapse=lapse,
+            ranges=bounds,
+            engine=engine,
+            grid=assignments("--grid", grid),
+            draws=draws,
+            steps=steps,
+            folds=folds,
+            columns={name: options.params[name] for name in COLUMNS if options.params[name] is not None},
+            seed=seed,
+        )
+        result.write(folder)
+    print(f"{result.report}\n\nwritten to {out}")
+    if not result.converged:
+        raise ComputeError(f"the fit did not converge: {result.problem}")
+
+
+def _range(name: str, text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(":"))
+    except ValueError:
+        raise InputError(f"--range needs {name}=LOW:HIGH, not {name}={text}") from None
+    return low, high

@@ -1,0 +1,123 @@
+"""Comparing models by their likelihood on whole games that were held out from their fitting."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rsa_jax.errors import ComputeError, InputError, RsaJaxError
+from rsa_jax.experiment.schema import Experiment
+from rsa_jax.fitting.climbing import STEPS, Surface, maximise
+from rsa_jax.fitting.grid import search_grid
+from rsa_jax.fitting.likelihood import Likelihood
+from rsa_jax.fitting.model import Model
+from rsa_jax.fitting.reading import Data
+from rsa_jax.fitting.result import Fit
+
+CHANCE = "chance"
+
+
+def compare(
+    models: Mapping[str, Model | Fit | Experiment | str | Path],
+    data: Data,
+    *,
+    folds: int = 5,
+    steps: int = STEPS,
+    columns: Mapping[str, str] | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Each model's held-out log likelihood per trial, best first, beside that of uniform choices.
+
+    Games are dealt into `folds`, the same for every model, and each fold is scored with the parameters
+    that fit the others best. A bare experiment has no free parameters. A finished fit stands for its
+    model, whose searches then start from its estimates.
+    """
+    if not isinstance(models, Mapping) or not models or CHANCE in models:
+        raise InputError(f"models must be a dict from names, other than {CHANCE!r}, to models or experiments")
+    likelihoods = {name: Likelihood(_model(model), data, columns, seed) for name, model in models.items()}
+    first = next(iter(likelihoods.values()))
+    check_folds(first, folds)
+    scored = {}
+    for name, likelihood in likelihoods.items():
+        if not np.array_equal(likelihood.scored, first.scored):
+            raise InputError(f"model {name!r} scores other observations than the first model")
+        try:
+            given = models[name]
+            start = given.estimates["estimate"].to_numpy() if isinstance(given, Fit) else None
+            scored[name] = held_out(likelihood, folds, steps, start)
+        except RsaJaxError as error:
+            raise type(error)(f"model {name!r}: {error}") from None
+    return ranking(scored, first)
+
+
+def _model(given: Model | Fit | Experiment | str | Path) -> Model:
+    return given.model if isinstance(given, Fit) else given if isinstance(given, Model) else Model(given)
+
+
+def check_folds(likelihood: Likelihood, folds: int) -> None:
+    if not isinstance(folds, int) or not 2 <= folds <= likelihood.layout.games:
+        raise InputError(
+            f"folds = {folds!r} must be from 2 to the number of games, {likelihood.layout.games}"
+        )
+
+
+def held_out(
+    likelihood: Likelihood,
+    folds: int,
+    steps: int,
+    start: np.ndarray | None = None,
+    grid: tuple[np.ndarray, np.ndarray] | None = None,
+) -> np.ndarray:
+    """[record, player]: log chances under parameters fitted without the record's fold.
+
+    `grid` holds settings and each game's log likelihood under each; without it, the search is by gradient.
+    """
+    model = likelihood.model
+    fold_of = np.random.default_rng(likelihood.seed).permutation(likelihood.layout.games) % folds
+    if grid is None and model.free and not likelihood.smooth:
+        settings = search_grid(model, {})
+        grid = settings.to_numpy(), likelihood.by_game(settings)
+    log_chances, values = np.zeros(likelihood.scored.shape), start
+    for fold in range(folds):
+        seen, unseen = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
+        if grid is not None:
+            values = grid[0][np.nan_to_num(grid[1][:, seen].sum(axis=1), nan=-np.inf).argmax()]
+        elif model.free:
+            surface = Surface(likelihood, seen)
+            spot, converged = maximise(surface, surface.first_spot(values), steps)
+            if not converged:
+                raise ComputeError(f"the fit without fold {fold + 1} did not converge within {steps} steps")
+            values = model.space.values(spot.point)
+        scores = likelihood.scores(np.zeros(0) if values is None else values, unseen)
+        likelihood.require_chances(scores)
+        log_chances += scores.forecast.log_chances
+    return log_chances
+
+
+def ranking(scored: Mapping[str, np.ndarray], likelihood: Likelihood) -> pd.DataFrame:
+    """Per trial, with standard errors over games. `behind` is the paired distance from the best model."""
+    layout = likelihood.layout
+    shown = layout.world.in_context.sum(axis=1)[layout.moves.context]
+    options = np.stack([np.full(len(shown), len(layout.world.utterances)), shown], axis=1)
+    scored = {**scored, CHANCE: -np.log(options) * likelihood.scored}
+    trials = np.bincount(likelihood.game, likelihood.scored[:, 0])
+    totals = {name: np.bincount(likelihood.game, each.sum(axis=1)) for name, each in scored.items()}
+    order = sorted(totals, key=lambda name: -totals[name].sum())
+
+    def per_trial(by_game: np.ndarray) -> tuple[float, float]:
+        mean = by_game.sum() / trials.sum()
+        return mean, np.sqrt(len(trials)) * (by_game - mean * trials).std(ddof=1) / trials.sum()
+
+    rows = [
+        (
+            name,
+            *per_trial(totals[name]),
+            *scored[name].sum(axis=0) / trials.sum(),
+            *per_trial(totals[order[0]] - totals[name]),
+        )
+        for name in order
+    ]
+    return pd.DataFrame(
+        rows, columns=["model", "log_likelihood", "se", "utterance", "response", "behind", "behind_se"]
+    )

@@ -1,0 +1,71 @@
+"""The likelihood over a grid of settings, and estimates from it where there is no gradient."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rsa_jax.errors import InputError
+from rsa_jax.experiment.grid import parse_axis
+from rsa_jax.fitting.intervals import Estimate, Z, judged
+from rsa_jax.fitting.model import FAR, Model
+
+Grid = Mapping[str, Any]
+MOST_SETTINGS = 1_000_000
+POINTS = 7
+
+
+def settings_of(model: Model, grid: Grid) -> pd.DataFrame:
+    """The product of a grid's axes, each a list or a text such as "1:16:5:log", checked against the model."""
+    axes = {}
+    for name, given in grid.items():
+        model.check_name(name)
+        low, high = model.ranges.get(name, model.limits(name))
+        try:
+            axes[name] = np.unique(np.array(parse_axis(given) if isinstance(given, str) else given, float))
+        except InputError:
+            raise
+        except (TypeError, ValueError):
+            axes[name] = np.array([])
+        if not len(axes[name]) or not low <= axes[name][0] <= axes[name][-1] <= high:
+            raise InputError(f"grid: {name} needs numbers from {low:.4g} to {high:.4g}, not {given!r}")
+    if not len(axes) > 0 or math.prod(map(len, axes.values())) > MOST_SETTINGS:
+        raise InputError(f"a grid needs from 1 to {MOST_SETTINGS:,} settings")
+    return pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
+
+
+def search_grid(model: Model, given: Grid) -> pd.DataFrame:
+    """The settings to try: the given axes, and a coarse one for each other free parameter."""
+    for name in given.keys() - set(model.free):
+        raise InputError(f"{name} has a grid but is not free")
+    axes = {}
+    for name, start, low, high in zip(
+        model.free, model.start, model.space.low, model.space.high, strict=True
+    ):
+        around = np.clip(np.sinh(np.arcsinh(start) + np.linspace(-1.5, 1.5, POINTS)), low, high)
+        axes[name] = given.get(name, np.linspace(low, high, POINTS) if high - low < FAR else around)
+    return settings_of(model, axes)
+
+
+def grid_estimates(model: Model, surface: pd.DataFrame) -> tuple[list[Estimate], str]:
+    """The best setting, and why it is not to be trusted, if so.
+
+    An interval runs out to the nearest values that the data reject, or to the limits if there are none.
+    """
+    best = surface.loc[surface["log_likelihood"].idxmax()]
+    estimates, problem = [], ""
+    for name, least, most in zip(model.free, model.space.low, model.space.high, strict=True):
+        heights = surface.groupby(name)["log_likelihood"].max()
+        values = heights.index.to_numpy()
+        allowed = np.flatnonzero(heights >= best["log_likelihood"] - Z**2 / 2)
+        low, high = np.array([least, *values, most])[[allowed[0], allowed[-1] + 2]]
+        estimate = judged(model, name, best[name], low, high)
+        if not estimate.identified and len(allowed) < len(values):
+            estimate = estimate._replace(note=f"{estimate.note} within this grid")
+        estimates.append(estimate)
+        on_edge = best[name] in (values[0], values[-1]) and least < best[name] < most
+        if on_edge and (len(allowed) < len(values) or len(values) == 1):
+            problem = f"the best {name}, {best[name]:.4g}, is at the edge of its grid; extend the grid"
+    return estimates, problem

@@ -1,0 +1,197 @@
+"""From a table of trials to the arrays that a replay scans: numbered, checked and padded."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rsa_jax.corpora.cells import MISSING
+from rsa_jax.errors import InputError
+from rsa_jax.experiment.world import World
+from rsa_jax.fitting.reading import MEETING, Records
+from rsa_jax.fitting.replaying import NO_RESPONSE, Moves, Played
+from rsa_jax.inference.belief import HIDDEN, Horizon
+from rsa_jax.runner.plan import Structure
+
+TIME_OUTS = (*MISSING, "timed_out")
+MOST_CELLS = 2**27
+
+
+@dataclass(frozen=True)
+class Layout:
+    #: The trials that have an utterance.
+    records: Records
+    #: The experiment's world, with any contexts that only the data have.
+    world: World
+    horizon: Horizon
+    #: Arrays with games on a first axis.
+    played: Played
+    #: Each record's game, episode, pair and trial in those arrays.
+    places: tuple[np.ndarray, ...]
+
+    @property
+    def games(self) -> int:
+        return len(self.played.pairs)
+
+    @property
+    def moves(self) -> Moves:
+        """The moves of each record."""
+        return Moves(*(each[self.places] for each in self.played.moves))
+
+    @property
+    def scored(self) -> np.ndarray:
+        """[record, player]: whether the utterance, and the response, count in the likelihood."""
+        kept = ~self.records.rows["excluded"].to_numpy(bool)
+        return np.stack([kept, kept & (self.moves.response != NO_RESPONSE)], axis=1)
+
+
+def lay_out(records: Records, structure: Structure) -> Layout:
+    records = _spoken(records, structure.world)
+    world, codes = _number(records, structure.world)
+    rows = records.rows
+    game = rows["run"].factorize()[0]
+    episode = rows.groupby(game)["episode"].rank(method="dense").to_numpy(int) - 1
+    meeting = rows.groupby(MEETING, sort=False).ngroup().to_numpy()
+    places = game, episode, _within(game * (episode.max() + 1) + episode, meeting), _count(meeting)
+    shape = tuple(int(each.max()) + 1 for each in places)
+    if np.prod(shape, dtype=float) > MOST_CELLS:
+        raise InputError(f"{shape[0]:,} games padded to the longest are too big to hold; fit fewer at once")
+
+    both = np.tile(game, 2)
+    players = _within(both, pd.concat([rows["speaker"], rows["listener"]]).to_numpy()).reshape(2, -1)
+    agents, seats = int(players.max()) + 1, np.sort(players, axis=0).T
+    pairs = np.full((*shape[:3], 2), agents, np.int32)
+    pairs[places[:3]] = seats
+    first_met = pd.Series(episode).groupby([game, *seats.T]).transform("min").to_numpy()
+    slots = np.zeros(shape[:3], np.int32)
+    slots[places[:3]] = first_met
+
+    community, shares = _communities(records, structure, both, players.ravel())
+    membership = np.zeros((shape[0], agents), np.int32)
+    membership[both, players.ravel()] = community
+    shown = np.zeros(pairs.shape, np.int32)
+    shown[places[:3]] = membership[game[:, None], seats[:, ::-1]]
+    experiment = structure.experiment
+    if experiment.unknown_from:
+        shown[slots >= experiment.unknown_from - 1] = HIDDEN
+
+    def spread(values: Any, fill: int = 0) -> np.ndarray:
+        array = np.full(shape, fill, np.int32)
+        array[places] = values
+        return array
+
+    before = pd.Series(codes["utterance"]).groupby([meeting, codes["target"]]).shift(fill_value=-1)
+    moves = Moves(
+        happened=spread(1).astype(bool),
+        side=spread(players[0] > players[1]),
+        context=spread(codes["context"]),
+        target=spread(codes["target"], world.contexts[0][0]),
+        utterance=spread(codes["utterance"]),
+        response=spread(codes["response"], NO_RESPONSE),
+        previous=spread(before, -1),
+    )
+    horizon = Horizon(
+        episodes=shape[1],
+        trials=shape[3],
+        communities=shares,
+        revisits=bool((first_met != episode).any()),
+        strangers=experiment.is_code("utility") or experiment.is_code("listener"),
+        hidden=experiment.unknown_from is not None,
+    )
+    played = Played(np.arange(shape[0], dtype=np.int32), membership, pairs, slots, shown, moves)
+    return Layout(records, world, horizon, played, places)
+
+
+def _spoken(records: Records, world: World) -> Records:
+    rows, notes = records.rows, list(records.notes)
+    silent = rows["utterance"].isin(set(MISSING) - set(world.words))
+    if silent.all():
+        raise records.blame(rows.index.min(), "neither this trial nor any other has an utterance")
+    if silent.any():
+        notes.append(f"{silent.sum():,} trials with no utterance are left out")
+    rows = rows[~silent]
+    if rows["excluded"].all():
+        raise records.blame(rows.index.min(), "this trial and all others are excluded")
+    unanswered = rows["response"].isin(set(TIME_OUTS) - set(world.objects))
+    if unanswered.any():
+        notes.append(f"{unanswered.sum():,} trials have no response; only their utterance is scored")
+    return Records(rows.assign(response=rows["response"].mask(unanswered, "")), records.source, tuple(notes))
+
+
+def _number(records: Records, world: World) -> tuple[World, dict[str, np.ndarray]]:
+    contexts = {context: number for number, context in enumerate(world.contexts)}
+
+    def object_index(text: str) -> int:
+        # pandas writes the object 3 as 3.0 in a column that has gaps.
+        return world.object_index(text if text in world.objects else re.sub(r"^(\d+)\.0+$", r"\1", text))
+
+    def context_index(text: str) -> int:
+        if text in MISSING and len(world.contexts) > 1:
+            raise InputError("none is given, but this experiment has several; list the objects on display")
+        if text in MISSING:
+            return 0
+        names = text.split() if set(text.split()) <= set(world.objects) else re.findall(r"[^\s;,|]+", text)
+        return contexts.setdefault(world.context_objects(names), len(contexts))
+
+    readers: dict[str, Callable[[str], int]] = {
+        "utterance": world.utterance_index,
+        "target": object_index,
+        "response": lambda text: object_index(text) if text else NO_RESPONSE,
+        "context": context_index,
+    }
+    codes = {}
+    for name, read in readers.items():
+        column, numbers = records.rows[name], {}
+        for row, text in column.sort_index().drop_duplicates().items():
+            try:
+                numbers[text] = read(text)
+            except InputError as error:
+                raise records.blame(row, f"{name}: {error}") from None
+        codes[name] = column.map(numbers).to_numpy(np.int32)
+    world = dataclasses.replace(world, contexts=tuple(contexts))
+    for name in ("target", "response"):
+        absent = (codes[name] != NO_RESPONSE) & ~world.in_context[codes["context"], codes[name]]
+        if absent.any():
+            at = np.flatnonzero(absent)[records.rows.index[absent].argmin()]
+            chosen, shown = world.objects[codes[name][at]], world.context_names[codes["context"][at]]
+            raise records.blame(records.rows.index[at], f"{name} {chosen!r} is not in its context ({shown})")
+    return world, codes
+
+
+def _communities(
+    records: Records, structure: Structure, game: np.ndarray, player: np.ndarray
+) -> tuple[np.ndarray, tuple[float, ...]]:
+    """The community of each record's speaker and then of each one's listener, and the communities' shares."""
+    rows, society, shares = records.rows, structure.society, structure.horizon.communities
+    stated = pd.concat([rows["speaker_community"], rows["listener_community"]])
+    if stated.isna().all():
+        if len(society.communities) == 1:
+            return np.zeros(len(stated), int), shares
+        names = pd.concat([rows["speaker"], rows["listener"]])
+        known = names.map(dict(zip(society.agents, society.membership, strict=True)))
+        cause = "a player is not among the experiment's agents; add speaker_community and listener_community"
+        records.refuse(known.isna(), cause)
+        return known.to_numpy(int), shares
+    own = stated.groupby([game, player]).transform("first")
+    records.refuse(own.isna(), "a player's community is missing")
+    records.refuse((stated != own).fillna(False), "a player's community differs from that on other rows")
+    if own.isin(society.communities).all():
+        return pd.Index(society.communities).get_indexer(own), shares
+    if structure.experiment.unknown_from:
+        cause = f"unknown_from needs the experiment's own communities: {', '.join(society.communities)}"
+        records.refuse(~own.isin(society.communities), cause)
+    numbers = _within(game, own.to_numpy())
+    return numbers, (1 / int(numbers.max() + 1),) * int(numbers.max() + 1)
+
+
+def _within(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Number the distinct values of each group from 0."""
+    return pd.Series(pd.factorize(values)[0]).groupby(groups).rank(method="dense").to_numpy(int) - 1
+
+
+def _count(groups: np.ndarray) -> np.ndarray:
+    return pd.Series(groups).groupby(groups).cumcount().to_numpy()

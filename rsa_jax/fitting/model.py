@@ -1,0 +1,130 @@
+"""What is fitted: an experiment, its free parameters, and the ranges in which they are sought."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.checks import applies, limits
+from rsa_jax.experiment.loading import load
+from rsa_jax.experiment.schema import Experiment
+
+LAPSE = "lapse"
+ENGINES = ("auto", "filter")
+#: A limit this far out stands for none.
+FAR = 1e3
+#: Values keep this far from their limits, where gradients may not exist.
+MARGIN = 1e-12
+
+
+@dataclass(frozen=True)
+class Space:
+    """Coordinates without limits, in which a maximum at a limit is an ordinary smooth one.
+
+    asinh(value) is a sine of the coordinate, so large values move by factors and a limit is a turning point.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def radius(self) -> np.ndarray:
+        return (np.arcsinh(self.high) - np.arcsinh(self.low)) / 2
+
+    @property
+    def reach(self) -> np.ndarray:
+        """The coordinate of each upper limit, and minus that of each lower one."""
+        return self.radius * np.pi / 2
+
+    def values(self, point: np.ndarray) -> np.ndarray:
+        stretched = np.arcsinh(self.low) + self.radius * (1 + np.sin(point / self.radius))
+        return np.clip(np.sinh(stretched), self.low + MARGIN, self.high - MARGIN)
+
+    def slopes(self, point: np.ndarray) -> np.ndarray:
+        return np.hypot(1, self.values(point)) * np.cos(point / self.radius)
+
+    def point(self, values: np.ndarray) -> np.ndarray:
+        sine = (np.arcsinh(values) - np.arcsinh(self.low)) / self.radius - 1
+        return self.radius * np.arcsin(np.clip(sine, -1, 1))
+
+    def inside(self, values: np.ndarray) -> np.ndarray:
+        """A search that started at a limit would stay there."""
+        width = np.minimum(1, self.high - self.low)
+        clear = (values > self.low + 1e-3 * width) & (values < self.high - 1e-3 * width)
+        return np.where(clear, values, np.clip(values, self.low + 0.02 * width, self.high - 0.02 * width))
+
+
+class Model:
+    """An experiment with the parameters to fit. The others keep the experiment's values.
+
+    `lapse` is the players' chance of a uniform choice, and may be free too. `ranges` narrows where free
+    parameters are sought. The engine "filter" is a fast approximation for large real-valued lexicons.
+    """
+
+    def __init__(
+        self,
+        experiment: str | Path | Experiment,
+        free: str | Iterable[str] = (),
+        *,
+        lapse: float = 0.0,
+        ranges: Mapping[str, tuple[float, float]] | None = None,
+        engine: str = "auto",
+    ) -> None:
+        self.experiment, self.engine = load(experiment), engine
+        if self.experiment.grid or self.experiment.vary:
+            raise InputError(
+                "a fit takes one setting for all players, but the experiment has [grid] or [vary]"
+            )
+        if engine not in ENGINES:
+            raise unknown("engine", engine, ENGINES)
+        if not isinstance(lapse, int | float) or not 0 <= lapse <= 1:
+            raise InputError(f"lapse = {lapse!r} must be a number from 0 to 1")
+        #: A user's own parameter of that name takes the place of the built-in lapse.
+        self.lapses = LAPSE not in self.experiment.parameters
+        if lapse and not self.lapses:
+            raise InputError("this experiment has a parameter of its own named lapse; set that one")
+        self.numbers: dict[str, Any] = {LAPSE: float(lapse)} | self.experiment.numbers()
+        self.free = tuple(name.strip() for name in (free.split(",") if isinstance(free, str) else free))
+        for name in self.free:
+            self.check_name(name)
+            if self.free.count(name) > 1:
+                raise InputError(f"{name} is free twice")
+        self.ranges = dict(ranges or {})
+        for name in self.ranges.keys() - set(self.free):
+            raise InputError(f"{name} has a range but is not free")
+        self.space = Space(*np.array([self._range(name) for name in self.free], float).reshape(-1, 2).T)
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.space.inside(np.array([self.numbers[name] for name in self.free], float))
+
+    def check_name(self, name: str) -> None:
+        scalars = [each for each, value in self.numbers.items() if not isinstance(value, list)]
+        if name in self.numbers and name not in scalars:
+            raise InputError(f"{name} is an array; give each number to be fitted a parameter of its own")
+        if name not in scalars and name in Experiment.model_fields:
+            raise InputError(f"{name} is not a continuous parameter; fit each of its values and compare them")
+        if name not in scalars:
+            raise unknown("parameter", name, scalars)
+        if not applies(self.experiment, name):
+            raise InputError(f"{name} has no effect in this experiment")
+
+    def limits(self, name: str) -> tuple[float, float]:
+        return (0.0, 1.0) if name == LAPSE and self.lapses else limits(self.experiment, name)
+
+    def setting(self, values: Iterable[Any]) -> dict[str, Any]:
+        """All the numbers, with these values for the free ones."""
+        return self.numbers | dict(zip(self.free, values, strict=True))
+
+    def _range(self, name: str) -> tuple[float, float]:
+        least, most = self.limits(name)
+        try:
+            low, high = map(float, self.ranges.get(name, (least, most)))
+        except (TypeError, ValueError):
+            raise InputError(f"the range of {name} must be two numbers, low and high") from None
+        if not least <= low < high <= most:
+            raise InputError(f"the range of {name} must rise, and lie within {least:.4g} to {most:.4g}")
+        return low, high

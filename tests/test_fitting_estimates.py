@@ -1,0 +1,204 @@
+"""Estimates against closed forms for a coin-tossing speaker, and against the truth behind simulated games."""
+
+import sys
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+
+import rsa_jax
+from rsa_jax.cli import app
+from rsa_jax.cli import fit as command
+from rsa_jax.errors import InputError
+
+TRUTH = {"alpha": 5.0, "cost_weight": 0.35, "discount": 0.65}
+DYADS, SAMPLES = 128, 40
+TOSSES = 8
+
+
+class Coin(NamedTuple):
+    """Says w1 with a fixed chance, and guesses as a listener."""
+
+    world: object
+    params: dict
+
+    def start(self, key):
+        return jnp.zeros(())
+
+    def speak(self, state, target, context):
+        chance = self.params["heads"] * self.params["share"]
+        return jnp.log(jnp.stack([chance, 1 - chance]))
+
+    def listen(self, state, utterance, context):
+        return jnp.zeros(2)
+
+    def observe(self, state, seen):
+        return state
+
+
+COIN = rsa_jax.load("arbitrariness", agent=Coin, parameters={"heads": 0.5, "share": 1.0, "idle": 0.0})
+UNIT = {"heads": (0, 1)}
+
+
+def tosses(*heads):
+    """A game for each count of w1."""
+    rows = [
+        (game, "w1" if toss < count else "w2") for game, count in enumerate(heads) for toss in range(TOSSES)
+    ]
+    return pd.DataFrame(rows, columns=["run", "utterance"]).assign(target="o1", response="o1")
+
+
+def likelihood_ratio_interval(heads, total, widening=1.0):
+    def excess(chance):
+        fall = stats.binom.logpmf(heads, total, heads / total) - stats.binom.logpmf(heads, total, chance)
+        return 2 * fall - widening * stats.chi2.ppf(0.95, 1)
+
+    low = optimize.brentq(excess, 1e-9, heads / total) if heads else 0
+    return low, optimize.brentq(excess, heads / total, 1 - 1e-9)
+
+
+@pytest.mark.parametrize("heads", [(2, 1, 3, 0, 2), (0, 0, 0, 0, 0)])
+def test_a_users_parameter_gets_the_binomial_estimate_and_interval(heads):
+    fit = rsa_jax.fit(COIN, tosses(*heads), "heads", ranges=UNIT)
+    row = fit.estimates.iloc[0]
+    assert row["estimate"] == pytest.approx(sum(heads) / 40, abs=2e-3)
+    assert (row["low"], row["high"]) == pytest.approx(likelihood_ratio_interval(sum(heads), 40), abs=3e-3)
+    assert row["identified"] and ("limit" in row["note"]) == (sum(heads) == 0)
+
+
+def test_intervals_widen_when_games_differ_more_than_the_model_allows():
+    # Each game repeats one toss, so the 160 tosses are worth 20.
+    row = rsa_jax.fit(COIN, tosses(*[TOSSES] * 8, *[0] * 12), "heads", ranges=UNIT).estimates.iloc[0]
+    assert (row["low"], row["high"]) == pytest.approx(likelihood_ratio_interval(8, 20, 20 / 19), abs=0.01)
+
+
+def test_parameters_that_the_data_cannot_determine_are_named():
+    ranges = UNIT | {"share": (0, 1)}
+    fit = rsa_jax.fit(COIN, tosses(2, 1, 3, 0, 2), "heads,share,idle", ranges=ranges)
+    assert fit.converged and not fit.estimates["identified"].any()
+    assert fit.values["heads"] * fit.values["share"] == pytest.approx(0.2, abs=2e-3)
+    assert "heads is not identified: the data cannot tell it from share" in fit.report
+    assert "idle is not identified" in fit.report
+
+
+def test_the_posterior_is_the_conjugate_one():
+    fit = rsa_jax.fit(
+        COIN, tosses(2, 1, 3, 0, 2), "heads", ranges=UNIT, priors={"heads": dist.Beta(9, 3)}, draws=2000
+    )
+    row = fit.estimates.iloc[0]
+    exact = stats.beta(9 + 8, 3 + 32).ppf([0.5, 0.025, 0.975])
+    assert row[["estimate", "low", "high"]].tolist() == pytest.approx(exact, abs=0.015)
+    assert fit.converged and row["r_hat"] < 1.01 and row["ess"] > 500 and len(fit.diagnostics) == 4000
+
+
+def test_chains_that_disagree_are_a_problem():
+    from rsa_jax.fitting.intervals import Estimate
+    from rsa_jax.fitting.posterior import summarise
+
+    apart = np.random.default_rng(0).normal(np.repeat([0, 1], 500))
+    draws = pd.DataFrame({"x": apart, "divergent": False})
+    assert "R-hat" in summarise(draws, [Estimate("x", 0, -1, 1, True, "")])[1]
+
+
+def test_a_grid_brackets_the_interval_and_knows_its_edge():
+    games, (low, high) = tosses(2, 1, 3, 0, 2), likelihood_ratio_interval(8, 40)
+    row = rsa_jax.fit(COIN, games, "heads", ranges=UNIT, grid={"heads": "0:1:51"}).estimates.iloc[0]
+    assert row["estimate"] == 0.2 and low - 0.02 < row["low"] < low and high < row["high"] < high + 0.02
+    with pytest.warns(RuntimeWarning, match="edge of its grid"):
+        assert not rsa_jax.fit(COIN, games, "heads", ranges=UNIT, grid={"heads": "0.4:0.9:51"}).converged
+
+
+def test_held_out_games_take_no_part_in_their_own_fit():
+    heads = np.array([7, 1, 3, 0, 2])
+    table = rsa_jax.compare({"coin": rsa_jax.Model(COIN, "heads", ranges=UNIT)}, tosses(*heads), folds=5)
+    others = (heads.sum() - heads) / (4 * TOSSES)
+    expected = np.sum(heads * np.log(others) + (TOSSES - heads) * np.log1p(-others)) / 40
+    scores = table.set_index("model")
+    assert scores.loc["coin", "utterance"] == pytest.approx(expected, abs=3e-3)
+    assert scores.loc["chance", "log_likelihood"] == pytest.approx(np.log(1 / 4))
+
+
+@pytest.fixture(scope="module")
+def dyads():
+    return rsa_jax.simulate(rsa_jax.load("chai-reduction", **TRUTH), runs=DYADS * SAMPLES, seed=3).trials
+
+
+def test_the_truth_is_recovered_from_another_start(dyads):
+    fit = rsa_jax.fit("chai-reduction", dyads[dyads["run"] <= 8 * DYADS], list(TRUTH))
+    assert fit.converged and fit.estimates["identified"].all()
+    assert fit.values == pytest.approx(TRUTH, rel=0.05)
+    assert fit.experiment.alpha == fit.values["alpha"]
+
+
+def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(dyads):
+    samples = dyads.groupby((dyads["run"] - 1) // DYADS)
+    found = pd.concat(rsa_jax.fit("chai-reduction", sample, list(TRUTH)).estimates for _, sample in samples)
+    covered = found["parameter"].map(TRUTH).between(found["low"], found["high"])
+    # True 95% intervals fall short of these counts about once in 300 and once in 1,000 seeds.
+    assert covered.groupby(found["parameter"]).sum().min() >= 34 and covered.sum() >= 106
+    by_name = found.assign(se=(found["high"] - found["low"]) / 3.92).groupby("parameter")
+    assert (by_name["se"].mean() / by_name["estimate"].std()).between(0.7, 1.45).all()
+
+
+@pytest.fixture
+def run_command(monkeypatch, capsys):
+    monkeypatch.setattr(command, "configure_jax", lambda: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rsa-jax", "fit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            app.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_path, run_command):
+    (tmp_path / "run/trials").mkdir(parents=True)
+    dyads[dyads["run"] <= DYADS].to_parquet(tmp_path / "run/trials/part-0000000.parquet")
+    out = tmp_path / "fit"
+    arguments = "chai-reduction", tmp_path / "run", "--free", ",".join(TRUTH), "--out", out
+    status, shown, _ = run_command(*arguments, "--folds", 2)
+    estimates = pd.read_csv(out / "estimates.csv", index_col="parameter")["estimate"].to_dict()
+    assert status == 0 and "held-out" in shown and estimates == pytest.approx(TRUTH, rel=0.15)
+    assert rsa_jax.load(out).discount == pytest.approx(estimates["discount"])
+    assert (out / "figure.png").read_bytes().startswith(b"\x89PNG")
+    assert run_command(*arguments)[0] == 2
+
+    status, _, error = run_command(*arguments, "--steps", 1, "--overwrite")
+    assert status == 1 and error.startswith("error: the fit did not converge") and error.count("\n") == 1
+    assert pd.read_csv(out / "estimates.csv")["low"].isna().all() and not (out / "experiment.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"free": "alhpa"}, "did you mean 'alpha'"),
+        ({"free": "alpha,alpha"}, "free twice"),
+        ({"free": "partner_sd"}, "no effect"),
+        ({"free": "depth"}, "not a continuous parameter"),
+        ({"free": []}, "nothing to fit"),
+        ({"ranges": {"alpha": (3, 1)}}, "must rise"),
+        ({"ranges": {"discount": (0, 1)}}, "has a range but is not free"),
+        ({"grid": {"alpha": [-1, 2]}}, "needs numbers from 0"),
+        ({"priors": {"alpha": dist.Normal()}}, "must lie within"),
+        ({"method": "mle"}, "did you mean 'ml'"),
+        ({"lapse": 2}, "from 0 to 1"),
+        ({"folds": 3}, "number of games, 2"),
+        ({"engine": "filter"}, "needs an RSA agent with the prior"),
+    ],
+)
+def test_a_bad_request_names_its_cause(options, cause):
+    with pytest.raises(InputError, match=cause):
+        rsa_jax.fit("arbitrariness", tosses(1, 2), **{"free": "alpha"} | options)
+
+
+def test_an_engine_without_a_gradient_refuses_to_climb():
+    with pytest.raises(InputError, match="no gradient"):
+        rsa_jax.fit(
+            rsa_jax.load("reduction", prior="beta", inference="particles"), tosses(1), "alpha", method="ml"
+        )
