@@ -1,7 +1,7 @@
 """Agents as the game sees them: they meet a partner, speak, listen, observe and part."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -35,6 +35,12 @@ class Reasoner:
     horizon: Horizon
     #: If given, each agent thinks under its own random one of these renamings.
     symmetries: Symmetries | None = None
+
+    @property
+    def novice(self) -> "Reasoner":
+        """The same kind of agent with no room for a past, which is all that a naive listener needs."""
+        blank = Horizon(communities=self.horizon.communities)
+        return replace(self, engine=replace(self.engine, horizon=blank))  # type: ignore[type-var]
 
     def prepare(self, params: Params, key: Array) -> Any:
         return self.engine.prepare(params, key)
@@ -127,6 +133,10 @@ class Heuristic:
 
     habits: Callable[[World, Params], Habits]
     world: World
+
+    @property
+    def novice(self) -> "Heuristic":
+        return self
 
     def prepare(self, params: Params, key: Array) -> Params:
         return params

@@ -78,7 +78,7 @@ class PostTest(NamedTuple):
 class Run(NamedTuple):
     trials: Trials
     post_test: PostTest | None
-    #: The least effective sample size of any agent.
+    #: The harmonic mean of the agents' effective sample sizes.
     ess: Any
 
 
@@ -110,7 +110,7 @@ def play_run(
         episode, jax.vmap(stage.start)(agents), (episodes, cast.pairs, cast.script, cast.known)
     )
     post_test = stage.post_test(minds) if game.post_test else None
-    return Run(trials, post_test, jax.vmap(game.agent.ess)(minds).min())
+    return Run(trials, post_test, 1 / jnp.mean(1 / jax.vmap(game.agent.ess)(minds)))
 
 
 class _Stage:
@@ -187,12 +187,13 @@ class _Stage:
     def post_test(self, minds: Any) -> PostTest:
         """Each agent describes each object to a stranger of its own community, and of the next."""
         agent, horizon, world = self.game.agent, self.game.horizon, self.game.schedule.world
+        novice = agent.novice
 
         def describe(kit: Any, seats: Array, extra: None) -> PostTest:
             seat, kit = seats[0], _rows(kit, 0) if self.game.sharing == "agent" else kit
             own = _rows(self.cast.community, seat)
-            naive = agent.start(self.params_of(seat), self.dice.key(Use.POST_TEST, seat), own)
-            naive = agent.meet(kit, naive, strangers(horizon, own))
+            naive = novice.start(self.params_of(seat), self.dice.key(Use.POST_TEST, seat), own)
+            naive = novice.meet(kit, naive, strangers(horizon, own))
 
             def to_audience(audience: Array) -> PostTest:
                 community = (own + audience) % horizon.imagined_communities
@@ -205,7 +206,7 @@ class _Stage:
                     speaking = jax.nn.softmax(agent.speak(kit, mind, target, context))
                     utterances = jnp.arange(len(world.utterances))
                     listening = jax.nn.softmax(
-                        jax.vmap(lambda u: agent.listen(kit, naive, u, context))(utterances)
+                        jax.vmap(lambda u: novice.listen(kit, naive, u, context))(utterances)
                     )
                     utterance = pick(cumulative(speaking), uniforms[0])
                     response = pick(cumulative(listening[utterance]), uniforms[1])

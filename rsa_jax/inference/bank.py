@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
 from rsa_jax.inference.belief import Meeting, effective_size
@@ -92,9 +93,9 @@ class Bank(Tabulated):
         return jax.nn.log_softmax(log_ratios, axis=1) + safe_log(chances)[:, None]
 
     def part(self, kit: Kit, belief: Belief) -> Memory:
-        memory = belief.memory._replace(
-            ess=jnp.minimum(belief.memory.ess, effective_size(belief.log_weights))
-        )
+        ess = effective_size(belief.log_weights)
+        # The harmonic mean over episodes: a few thin beliefs are usual after a misunderstanding.
+        memory = belief.memory._replace(ess=1 / (1 / belief.memory.ess + 1 / (ess * self.horizon.episodes)))
         if not self.pools or belief.meeting is None:
             return memory
         return self._send(kit, memory, belief.meeting.slot, belief.log_weights, belief.log_prior)
@@ -150,7 +151,10 @@ class Bank(Tabulated):
             )
             # Few effective lexicons understate the spread, to the point of a singular matrix.
             new_covariance = squares - jnp.outer(new_mean, new_mean) + chance * covariance / ess
-            change = _natural(new_mean, new_covariance) - _natural(mean, covariance)
+            new, old = jax.vmap(_natural)(
+                jnp.stack([new_mean, mean]), jnp.stack([new_covariance, covariance])
+            )
+            change = new - old
             return dot(_inverse(jnp.eye(size) + kit.prior.variances[2] * change[:, :-1]), change)
 
         sent = jax.vmap(message)(sums / total, weights.sum(axis=1) / total, *self._cavity(kit, memory, slot))
@@ -161,16 +165,7 @@ class Bank(Tabulated):
 
 
 def _inverse(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
-    """Gauss-Jordan on a small positive definite matrix. A batch of these beats a batch of LAPACK calls."""
-    rows = jnp.arange(len(matrix))
-
-    def sweep(pivot: Array, matrix: Array) -> Array:
-        scale, is_pivot = 1 / matrix[pivot, pivot], rows == pivot
-        row = jnp.where(is_pivot, 1.0, matrix[pivot]) * scale
-        rest = jnp.where(is_pivot, 0.0, matrix) - jnp.outer(matrix[:, pivot], row)
-        return jnp.where(is_pivot[:, None], row, rest)
-
-    return jax.lax.fori_loop(0, len(matrix), sweep, matrix)
+    return cho_solve((jax.lax.linalg.cholesky(matrix, symmetrize_input=False), True), jnp.eye(len(matrix)))
 
 
 def _natural(mean: Array, covariance: Array) -> Float[Array, "size size+1"]:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rsa_jax.model.logspace import IMPOSSIBLE, floored, from_best
+from rsa_jax.model.logspace import IMPOSSIBLE, floored
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Observation, Tables
 
@@ -71,7 +71,7 @@ class Engine(Protocol):
     def membership(self, kit: Any, belief: Any) -> Float[Array, " community"]: ...
 
     def part(self, kit: Any, belief: Any) -> Any:
-        """The memory to carry on. Its `ess` is the least effective sample size so far."""
+        """The memory to carry on. Its `ess` is the effective sample size that is typical of the run."""
 
 
 def update(
@@ -85,20 +85,21 @@ def update(
     The largest result is 0. An observation that the belief gives no chance at all is ignored.
     """
     posterior = log_weights + log_likelihood
+    if discount is not None:
+        posterior = discount * posterior + (1 - discount) * log_prior
     best = jax.lax.stop_gradient(posterior.max())
-    posterior = jnp.where(best < IMPOSSIBLE, log_weights, floored(posterior - best))
-    if discount is None:
-        return posterior
-    return from_best(discount * posterior + (1 - discount) * log_prior, axis=0)
+    return jnp.where(best < IMPOSSIBLE, log_weights, floored(posterior - best))
 
 
 def average(values: Float[Array, "*value lexicon"], log_weights: LogWeights) -> Float[Array, "*value"]:
     """The weighted mean over the last axis. The largest log weight must be near 0."""
     weights = jnp.exp(log_weights)
-    total = jnp.einsum("...n,n->...", values, weights, precision=jax.lax.Precision.HIGHEST)
-    return total / weights.sum()
+    # With the weights on the left, a batch of them needs no transposing.
+    totals = jnp.tensordot(weights, values, (0, -1), precision=jax.lax.Precision.HIGHEST)
+    return totals / weights.sum()
 
 
 def effective_size(log_weights: LogWeights) -> Array:
-    weights = jnp.exp(from_best(log_weights, axis=0))
+    """The largest log weight must be near 0."""
+    weights = jnp.exp(log_weights)
     return weights.sum() ** 2 / jnp.square(weights).sum()

@@ -18,8 +18,10 @@ from rsa_jax.model.logspace import floored, from_best
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
 
-LEAPFROGS = 8
-MOST_MOVES = 8
+LEAPFROGS = 12
+MOST_MOVES = 16
+#: Moves go on until samples have travelled this mean squared distance, in the posterior's sds.
+MIXED = 0.7
 MOST_STEPS = 40
 #: Samples drawn under evidence that has since faded this far miss what it ruled out.
 STALE = 0.6
@@ -47,7 +49,7 @@ class Particles(Sampled):
     @property
     def enough(self) -> float:
         """The effective sample size under which samples are moved."""
-        return min(self.size / 2, max(256, self.size / 32))
+        return self.size / 4
 
     def initial_tuning(self, latents: Latents) -> Tuning:
         step_size = jnp.array(0.4 * len(latents) ** -0.25)
@@ -79,11 +81,11 @@ class Particles(Sampled):
 
     def _needs_moving(self, progress: Progress) -> Array:
         memory = progress.belief.memory
-        log_weights = memory.log_weights + progress.remaining * progress.change
+        log_weights = from_best(memory.log_weights + progress.remaining * progress.change, axis=0)
         wanting = (effective_size(log_weights) < self.enough) | (memory.tuning.fade < STALE)
         if self.horizon.remembers:
             families = jnp.zeros(self.size).at[memory.tuning.family].add(jax.nn.softmax(log_weights))
-            wanting |= 1 / jnp.square(families).sum() < self.enough / 4
+            wanting |= 1 / jnp.square(families).sum() < self.enough / 2
         return wanting & (progress.steps < MOST_STEPS)
 
     def _step(self, kit: Kit, progress: Progress, before: Weights) -> Progress:
@@ -102,7 +104,10 @@ class Particles(Sampled):
         """How much of a change leaves half of `enough`, by bisection on its logarithm."""
 
         def survives(log_share: Array) -> Array:
-            return effective_size(log_weights + jnp.exp(log_share) * change) >= self.enough / 2
+            return (
+                effective_size(from_best(log_weights + jnp.exp(log_share) * change, axis=0))
+                >= self.enough / 2
+            )
 
         def halve(step: Array, log_share: Array) -> Array:
             larger = log_share + 16.0 * 0.5**step
@@ -131,7 +136,7 @@ class Particles(Sampled):
         )
 
     def _move(self, params: Params, memory: Memory, weights: Weights) -> Memory:
-        """Hamiltonian moves until each sample has, on average, been accepted more than once."""
+        """Hamiltonian moves, until copies of one sample have parted."""
         scale = jnp.maximum(memory.latents.std(axis=1, keepdims=True), 1e-3)
 
         def density(latents: Latents) -> tuple[Array, Array]:
@@ -141,7 +146,7 @@ class Particles(Sampled):
         slope = jax.grad(density, has_aux=True)
 
         def move(state: tuple) -> tuple:
-            latents, key, step_size, accepted, moves = state
+            latents, key, step_size, moves = state
             key, *keys = jax.random.split(key, 4)
             momentum = jax.random.normal(keys[0], latents.shape)
             stride = scale * step_size * jax.random.uniform(keys[1], (self.size,), minval=0.3, maxval=1.7)
@@ -155,16 +160,19 @@ class Particles(Sampled):
             (end, final), heights = jax.lax.scan(leapfrog, (latents, momentum), jnp.arange(LEAPFROGS + 1))
             gain = heights[-1] - heights[0] + (jnp.square(momentum) - jnp.square(final)).sum(axis=0) / 2
             accept = jnp.log(jax.random.uniform(keys[2], (self.size,))) < gain
-            rate = accept.mean(dtype=float)
-            step_size = step_size * jnp.exp(1.5 * (rate - 0.7))
-            return jnp.where(accept, end, latents), key, step_size, accepted + rate, moves + 1
+            step_size = step_size * jnp.exp(1.5 * (accept.mean(dtype=float) - 0.7))
+            return jnp.where(accept, end, latents), key, step_size, moves + 1
 
-        start = memory.latents, memory.key, memory.tuning.step_size, jnp.array(0.0), 0
-        latents, key, step_size, accepted, _ = jax.lax.while_loop(
-            lambda state: (state[3] < 1.1) & (state[4] < MOST_MOVES), move, start
+        def travelled(latents: Latents) -> Array:
+            return jnp.square((latents - memory.latents) / scale).mean()
+
+        latents, key, step_size, _ = jax.lax.while_loop(
+            lambda state: (travelled(state[0]) < MIXED) & (state[3] < MOST_MOVES),
+            move,
+            (memory.latents, memory.key, memory.tuning.step_size, 0),
         )
         # Samples that would not move are still copies, whatever their weights say.
-        ess = jnp.where(accepted < 0.5, 1.0, memory.ess)
+        ess = jnp.where(travelled(latents) < MIXED / 20, 0.0, memory.ess)
         return memory._replace(
             latents=latents, key=key, ess=ess, tuning=memory.tuning._replace(step_size=step_size)
         )

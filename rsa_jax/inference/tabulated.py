@@ -126,7 +126,9 @@ class Tabulated:
         if memory.counts is not None and meeting is not None:
             possible = (belief.log_weights + row).max() >= IMPOSSIBLE if self.can_rule_out else True
             counts = memory.counts.at[meeting.slot, code].add(seen.weight * possible)
-            memory = memory._replace(counts=counts if discount is None else discount * counts)
+            memory = memory._replace(
+                counts=counts if discount is None else jnp.where(possible, discount, 1) * counts
+            )
             if discount is not None and self.pools:
                 return self._believe(kit, self.refade(kit, memory, meeting), meeting, True)
         log_prior = 0.0 if belief.log_prior is None else marginal(belief.log_prior)

@@ -48,3 +48,7 @@ def conjoin(meanings: Lexicon, world: World, both: Callable[[Array, Array], Arra
             conjoined = both(conjoined, meanings[words])
         rows.append(conjoined)
     return jnp.concatenate(rows)
+
+
+#: These take trailing axes of lexicons as they are. `vmap` would move them first, which is far slower.
+BATCHED = (product_of_fits, sum_of_meanings, logit_of_product)

@@ -1,6 +1,5 @@
 """The Rational Speech Acts recursion under a known lexicon."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -41,13 +40,21 @@ def rsa(
 def listen(log_evidence: Table, prior: Array) -> Table:
     """L(o|u) ∝ evidence(u, o) · P(o). With no evidence for any object, that is P(o)."""
     evidence = from_best(jnp.where(prior > 0, log_evidence, LOG_ZERO), axis=1)
-    return floored(jax.nn.log_softmax(evidence + safe_log(prior), axis=1))
+    return _normalised(evidence + safe_log(prior), axis=1)
 
 
 def speak(log_listener: Table, cost: Array, alpha: ArrayLike) -> Table:
     """S(u|o) ∝ exp(alpha · log L(o|u) − cost(u))."""
-    return floored(jax.nn.log_softmax(alpha * from_best(log_listener, axis=0) - cost, axis=0))
+    return _normalised(from_best(alpha * from_best(log_listener, axis=0) - cost, axis=0), axis=0)
 
 
 def guess(log_choice: Table, uniform: ArrayLike, epsilon: ArrayLike) -> Table:
     return floored(jnp.logaddexp(safe_log(1 - epsilon) + log_choice, safe_log(epsilon * uniform)))
+
+
+def _normalised(log_values: Table, axis: int) -> Table:
+    """The largest value must be near 0. XLA sums a short leading axis fastest as plain additions."""
+    values = jnp.exp(log_values)
+    if values.shape[axis] > 16:
+        return floored(log_values - jnp.log(values.sum(axis, keepdims=True)))
+    return floored(log_values - jnp.log(sum(jnp.split(values, values.shape[axis], axis))))

@@ -49,7 +49,10 @@ class Theory:
     ) -> rules.Tables:
         """The RSA recursion under each lexicon, in one context."""
         chex.assert_shape(lexicons, (*self.world.shape, None))
-        log_fit = jax.vmap(lambda lexicon: self.meaning(lexicon, self.world, params), -1, -1)(lexicons)
+        if self.meaning in meanings.BATCHED:
+            log_fit = self.meaning(lexicons, self.world, params)
+        else:
+            log_fit = jax.vmap(lambda lexicon: self.meaning(lexicon, self.world, params), -1, -1)(lexicons)
         alpha, _, cost = self.weights(params)
         epsilon = params["epsilon"] if self.guesses else None
         prior = rules.context_prior(self.world, context)

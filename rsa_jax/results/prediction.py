@@ -30,7 +30,8 @@ FIELDS = ("role", "target", "utterance", "response", "partner", "community", "co
 UNKNOWN = "unknown"
 #: One answer can afford more effort than each of a simulation's many decisions.
 EXTRA_EFFORT = {"bank": 16, "particles": 8}
-LEAST_ESS = 200
+#: A history that leaves fewer effective lexicons than this in the bank is followed with particles.
+LEAST_ESS = 50
 
 
 @dataclass(frozen=True)
@@ -89,31 +90,27 @@ def _answer(structure: Structure, lived: History, meeting: Meeting) -> tuple[Any
     numbers = {name: np.asarray(value, float) for name, value in structure.experiment.numbers().items()}
     method = choose_methods(structure, {name: value[None] for name, value in numbers.items()})[0][0]
     automatic = structure.experiment.effort is None and method.engine in EXTRA_EFFORT
-    plan = Plan(
-        structure,
-        method._replace(effort=method.effort * EXTRA_EFFORT[method.engine]) if automatic else method,
-    )
+    plan = Plan(structure, method)
+    if automatic:
+        plan = plan.with_effort(min(2**20, method.effort * EXTRA_EFFORT[method.engine]))
+
+    def think(plan: Plan) -> tuple[Any, ...]:
+        agent, key = plan.agent(structure.horizon), seed_key(structure.experiment.seed)
+        return jax.device_get(_think(agent, structure.world, numbers, key, lived, meeting))
+
     # Enumeration is cheap enough for float64, which keeps ties tied at any alpha.
     precise = method.engine == "enumerate"
     with jax.enable_x64(precise), jax.default_device(jax.devices("cpu")[0] if precise else None):
-        for _ in range(3):
-            agent = plan.agent(structure.horizon)
-            *answer, ess = jax.device_get(
-                _think(agent, structure.world, numbers, seed_key(structure.experiment.seed), lived, meeting)
+        *answer, ess = think(plan)
+        # Where nothing is pooled, a stranger owes nothing to the history, however thin it left the bank.
+        afresh = method.pooling == "none" and meeting.slot == structure.horizon.episodes
+        if automatic and method.engine == "bank" and ess < LEAST_ESS and not afresh:
+            *answer, ess = think(
+                Plan(structure, method._replace(engine="particles", effort=2**14, relabel=False))
             )
-            if np.isnan(answer[0]).any() or np.isnan(answer[1]).any():
-                raise ComputeError("no prediction: the model diverged or gave NaN on this history")
-            if not automatic or ess >= LEAST_ESS:
-                return jax.tree.map(lambda each: each.astype(float), tuple(answer))
-            if (
-                method.engine == "bank"
-                and structure.experiment.inference == "auto"
-                and plan.method.engine == "bank"
-            ):
-                plan = Plan(structure, method._replace(engine="particles", effort=2**16, relabel=False))
-            else:
-                plan = plan.with_effort(4 * plan.method.effort)
-    raise ComputeError("no prediction: this history leaves too few lexicons at any effort")
+    if np.isnan(answer[0]).any() or np.isnan(answer[1]).any():
+        raise ComputeError("no prediction: the model diverged or gave NaN on this history")
+    return jax.tree.map(lambda each: each.astype(float), tuple(answer))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

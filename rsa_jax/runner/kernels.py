@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from jax import Array
 
 from rsa_jax.game.dice import seed_key
 from rsa_jax.game.run import Cast, Game, Run, play_run
-from rsa_jax.runner.devices import Devices
+from rsa_jax.runner.devices import Devices, quick_cpu_compilation
 from rsa_jax.runner.plan import Plan
 
 #: Run k shares its banks with runs k ± 32, k ± 64, ..., so a small job shares none.
@@ -95,6 +95,8 @@ def play_runs(
     cast = plan.structure.cast(runs)._replace(known=known)
     by_run = Cast(0 if np.ndim(cast.pairs) == 4 else None, None, 0, None, 0)  # type: ignore[arg-type]
 
+    kernel = _compiled(devices.accelerated)
+
     def call(task: tuple[np.ndarray, np.ndarray]) -> Run:
         params = {name: values[task[0]].astype(np.float32) for name, values in numbers.items()}
         own = (
@@ -102,7 +104,7 @@ def play_runs(
             for part, axis in zip(cast, by_run, strict=True)
         )
         numbered = runs[task[1]].astype(np.int32)
-        return _play(game, by_run, devices.accelerated, params, Cast(*own), seed_key(seed), numbered)
+        return kernel(game, by_run, devices.accelerated, params, Cast(*own), seed_key(seed), numbered)
 
     played = devices.map(call, [(some, block) for some in rows for block in places], progress)
     order = np.unique(places.ravel(), return_index=True)[1]
@@ -119,7 +121,12 @@ def play_runs(
     return jax.tree.map(join, *played), cast
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@cache
+def _compiled(accelerated: bool) -> Callable[..., Run]:
+    options = {} if accelerated else quick_cpu_compilation()
+    return jax.jit(_play, static_argnums=(0, 1, 2), compiler_options=options)
+
+
 def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed: Array, runs: Array) -> Run:
     def each(function: Callable, items: Any) -> Any:
         return jax.vmap(function)(items) if at_once else jax.lax.map(function, items)

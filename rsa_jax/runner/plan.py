@@ -31,7 +31,7 @@ Numbers = Mapping[str, np.ndarray]
 ROUNDING_ALPHA = 256
 BANK_DIMENSIONS = 8
 #: The least share of the prior's variance, short of none, that the bank needs at the partner's level.
-LEAST_PARTNER_SHARE = 0.05
+LEAST_PARTNER_SHARE = 0.1
 POOLINGS = ("none", "partial", "merged")
 
 
@@ -192,7 +192,7 @@ class Plan:
         if engine == "svi":
             from rsa_jax.inference.svi import Variational
 
-            return Variational(*parts, size=_default_particles(self.structure), steps=effort)
+            return Variational(*parts, size=4 * _default_particles(self.structure), steps=effort)
         if engine == "nuts":
             from rsa_jax.inference.nuts import NoUTurn
 
@@ -236,13 +236,15 @@ def choose_methods(structure: Structure, numbers: Numbers) -> tuple[list[Method]
         fades, leaning = np.full(count, fades.any()), leaning | (not shared.relabel)
     else:
         pooling, unproven = _pooling(structure, low, high), ~_validated(structure, low, high)
-    choices = np.stack([pooling, unproven, fades, leaning], axis=1)
-    distinct, which = np.unique(choices @ np.array([8, 4, 2, 1]), return_index=True, return_inverse=True)[1:]
+    choices = np.stack([pooling, _bank_tier(structure, high, fades), unproven, fades, leaning], axis=1)
+    distinct, which = np.unique(choices @ np.array([32, 8, 4, 2, 1]), return_index=True, return_inverse=True)[
+        1:
+    ]
     return [_method(structure, shared, *choices[row].tolist()) for row in distinct], which
 
 
 def _method(
-    structure: Structure, shared: Method, pooling: int, unproven: int, fades: int, leaning: int
+    structure: Structure, shared: Method, pooling: int, tier: int, unproven: int, fades: int, leaning: int
 ) -> Method:
     experiment, engine = structure.experiment, shared.engine
     if engine == "bank" and pooling == len(POOLINGS):
@@ -252,7 +254,7 @@ def _method(
     kind = POOLINGS[pooling] if engine == "bank" else "none"
     effort = {
         "enumerate": 0 if _exact(structure, engine) else 1024,
-        "bank": 16_384 * (8 if kind == "merged" and structure.society.episodes > 1 else 1),
+        "bank": 16_384 * 4**tier,
         "particles": _default_particles(structure),
         "svi": 1000,
         "nuts": 4000,
@@ -321,6 +323,14 @@ def _pooling(structure: Structure, low: Numbers, high: Numbers) -> np.ndarray:
     return np.select([alone, merged, own >= LEAST_PARTNER_SHARE * (own + shared)], [0, 2, 1], len(POOLINGS))
 
 
+def _bank_tier(structure: Structure, high: Numbers, fades: np.ndarray) -> np.ndarray:
+    """How often to quadruple the bank. Noise blurs choices in proportion to alpha and to the prior's sd."""
+    if structure.experiment.prior != "gaussian":
+        return np.zeros(len(fades), int)
+    sharpness = high["alpha"] * np.sqrt(sum(high[name] ** 2 for name in SDS))
+    return np.maximum(np.digitize(sharpness, [22, 28]), fades & (sharpness > 15))
+
+
 def _validated(structure: Structure, low: Numbers, high: Numbers) -> np.ndarray:
     """Whether each setting is in the range on which the default efforts were checked (docs/engines.md)."""
     experiment, world = structure.experiment, structure.world
@@ -340,7 +350,7 @@ def _validated(structure: Structure, low: Numbers, high: Numbers) -> np.ndarray:
 
 def _default_particles(structure: Structure) -> int:
     cells = np.prod(structure.world.shape)
-    return 16_384 if cells <= BANK_DIMENSIONS else 2048 if cells <= 32 else 512
+    return 4096 if cells <= BANK_DIMENSIONS else 1024 if cells <= 32 else 512
 
 
 @functools.cache

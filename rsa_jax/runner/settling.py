@@ -12,12 +12,13 @@ from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.kernels import choose_layout, play_runs
 from rsa_jax.runner.measures import Curve, add_up
 from rsa_jax.runner.plan import Numbers, Plan
-from rsa_jax.runner.shards import MOST_RAISES, OK, as_games
+from rsa_jax.runner.shards import OK, as_games
 
 #: How far a curve may move, beyond two standard errors of the comparison, at four times the effort.
 TOLERANCE = 0.02
 #: The pilot has about this many trials in each block, however many runs were asked for.
 PILOT_TRIALS = 128
+MOST_RAISES = 2
 
 
 class Settled(NamedTuple):

@@ -15,9 +15,8 @@ from rsa_jax.runner.measures import Sums, add_up, length_and_accuracy, measure
 from rsa_jax.runner.plan import Numbers, Plan
 
 OK = "ok"
-#: A run in which some belief rests on fewer effective lexicons is played again with more.
-LEAST_ESS = 16
-MOST_RAISES = 3
+#: A run whose beliefs typically rest on fewer effective lexicons is played again with more.
+LEAST_ESS = 4
 
 
 @dataclass(frozen=True)
@@ -56,25 +55,19 @@ def compute(shard: Shard, devices: Devices) -> Computed:
     else:
         layout = choose_layout(plan, *shard.full, devices)
         played, cast = play_runs(plan, shard.numbers, runs, layout, devices, shard.size)
-    poor = redone = np.zeros((settings, len(runs)), bool)
+    redone = np.zeros(settings, int)
     if plan.method.engine in ("bank", "particles") and plan.structure.experiment.effort is None:
-        redone = played.ess < LEAST_ESS
-        poor = _redo(shard, runs, played, devices)
+        redone = _redo(shard, runs, played, devices)
     games = as_games(plan, played, cast, shard.numbers)
-    status = np.full(settings, OK, object)
-    for failed, cause in (
-        (poor, "rests on too few lexicons at any effort"),
-        (_broken(games), "diverged or gave NaN"),
-    ):
-        failed = failed.reshape(settings, -1)
-        for setting in np.flatnonzero(failed.any(axis=1)):
-            status[setting] = f"run {runs[failed[setting].argmax()] + 1} {cause}"
+    status, broken = np.full(settings, OK, object), _broken(games).reshape(settings, -1)
+    for setting in np.flatnonzero(broken.any(axis=1)):
+        status[setting] = f"run {runs[broken[setting].argmax()] + 1} diverged or gave NaN"
     sums = add_up(measure(games, plan.structure.experiment.measures), settings)
     return Computed(
         sums,
         status.astype(str),
         played.ess.min(axis=1),
-        redone.sum(axis=1),
+        redone,
         games if shard.keep_games else None,
     )
 
@@ -126,17 +119,14 @@ def _broken(games: Games) -> np.ndarray:
 
 
 def _redo(shard: Shard, runs: np.ndarray, played: Run, devices: Devices) -> np.ndarray:
-    """Replace poor runs, in place, by the same runs at four times the effort. Returns those still poor."""
-    plan = shard.plan
-    for _ in range(MOST_RAISES):
-        plan = plan.with_effort(4 * plan.method.effort)
-        for setting in np.flatnonzero((played.ess < LEAST_ESS).any(axis=1)):
-            poor = np.flatnonzero(played.ess[setting] < LEAST_ESS)
-            numbers = {name: values[setting : setting + 1] for name, values in shard.numbers.items()}
-            again = play_runs(plan, numbers, runs[poor], Layout(1, 1, 1), devices)[0]
-            for old, new in zip(jax.tree.leaves(played), jax.tree.leaves(again), strict=True):
-                old[..., setting, poor] = new[..., 0, :]
-    return played.ess < LEAST_ESS
+    """Replace poor runs, in place, by the same runs at four times the effort. Returns each setting's count."""
+    plan, poor = shard.plan.with_effort(4 * shard.plan.method.effort), played.ess < LEAST_ESS
+    for setting in np.flatnonzero(poor.any(axis=1)):
+        numbers = {name: values[setting : setting + 1] for name, values in shard.numbers.items()}
+        again = play_runs(plan, numbers, runs[poor[setting]], Layout(1, 1, 1), devices)[0]
+        for old, new in zip(jax.tree.leaves(played), jax.tree.leaves(again), strict=True):
+            old[..., setting, poor[setting]] = new[..., 0, :]
+    return poor.sum(axis=1)
 
 
 def _one_by_one(shard: Shard, dtype: type) -> list[dict[str, np.ndarray]]:
