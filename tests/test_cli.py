@@ -18,7 +18,7 @@ def test_a_run_writes_a_folder_that_reruns_to_the_same_bytes(tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(folder / "summary.csv"), expected.summary)
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "trials"), expected.trials)
     assert (folder / "figure.png").read_bytes().startswith(b"\x89PNG")
-    for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).iterdir():
+    for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*-cache"):
         entry.write_bytes(b"broken")
     again = command("run", folder / "experiment.toml", "--out", tmp_path / "again")
     assert (again.returncode, again.stderr) == (0, "")

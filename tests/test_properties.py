@@ -83,9 +83,7 @@ def test_what_a_new_partner_changes(name, complete, none):
     pooled, apart = rsa_jax.load(name, **complete), rsa_jax.load(name, **none)
     close(rsa_jax.predict(pooled, HISTORY, "b").speaker, rsa_jax.predict(pooled, HISTORY).speaker, 1e-4)
     close(rsa_jax.predict(apart, HISTORY, "b").speaker, rsa_jax.predict(apart).speaker, 1e-4)
-    assert (
-        abs(rsa_jax.predict(apart, HISTORY).listener - rsa_jax.predict(apart).listener).max(axis=None) > 0.1
-    )
+    assert abs(rsa_jax.predict(apart, HISTORY).speaker - rsa_jax.predict(apart).speaker).max(axis=None) > 0.1
 
 
 @pytest.mark.parametrize("changes", [{}, {"fits": [0, 0.5, 1], "utility": "mean-log"}])

@@ -4,7 +4,6 @@ import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from rsa_jax.cli.startup import configure_jax

@@ -106,7 +106,7 @@ def expand(experiment: Experiment, places: list[str] | None = None) -> Settings:
     structures = []
     for number, first in enumerate(np.unique(structure, return_index=True)[1]):
         rows = structure == number
-        values = dict(experiment) | {"grid": {}}
+        values: dict[str, Any] = dict(experiment) | {"grid": {}}
         try:
             apply_changes(values, {name: levels[name][codes[name][first]] for name in levels})
             structures.append(build(values))

@@ -144,7 +144,7 @@ def _conjunctions(
             parts = [index_of("word", word, words) for word in text.split()]
             if not 2 <= len(set(parts)) == len(parts) <= experiment.max_length:
                 raise InputError(
-                    f"conjunction {text!r} needs from 2 to max_length = {experiment.max_length} different words"
+                    f"conjunction {text!r} needs 2 to {experiment.max_length} (max_length) different words"
                 )
             found.add(tuple(sorted(parts)))
     else:

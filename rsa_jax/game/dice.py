@@ -24,7 +24,9 @@ class Use(IntEnum):
 
 def seed_key(seed: int) -> Array:
     """A key that keeps all 64 bits of the seed, whatever JAX's settings are."""
-    return jax.random.wrap_key_data(np.array(divmod(seed, 2**32), np.uint32), impl="threefry2x32")
+    return jax.random.wrap_key_data(
+        jnp.asarray(np.array(divmod(seed, 2**32), np.uint32)), impl="threefry2x32"
+    )
 
 
 class Dice(NamedTuple):

@@ -77,7 +77,7 @@ def _random_matching(edges: Pairs, rng: Generator) -> list[tuple[int, int]]:
 
 
 def _by_community(society: Society, contact: float, rng: Generator) -> list[tuple[int, int]]:
-    """Form pairs one by one, each across communities with chance `contact`; who has no such partner sits out."""
+    """Form pairs one by one, each across communities with chance `contact`. Any left over sit out."""
     membership = np.array(society.membership)
     free = [
         rng.permutation(np.flatnonzero(membership == each)).tolist() for each in range(membership.max() + 1)

@@ -1,6 +1,6 @@
 """One whole run, as a pure function: a scan over episodes, whose pairs play side by side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Cast(NamedTuple):
     pairs: Int[ArrayLike, "episode pair 2"]
     community: Int[ArrayLike, " agent"]
     #: The parameters that differ between agents.
-    own: dict[str, Float[ArrayLike, " agent"]]
+    own: Mapping[str, Float[ArrayLike, " agent"]]
     script: Script | None = None
     #: Utterances and responses to replay in place of drawing them.
     known: Int[ArrayLike, "episode pair trial 2"] | None = None
@@ -210,9 +210,11 @@ class _Stage:
                     )
                     utterance = pick(cumulative(speaking), uniforms[0])
                     response = pick(cumulative(listening[utterance]), uniforms[1])
-                    numbers = (each.astype(jnp.int16) for each in (context, utterance, response))
+                    context, utterance, response = (
+                        each.astype(jnp.int16) for each in (context, utterance, response)
+                    )
                     accuracy = jnp.sum(speaking * listening[:, target])
-                    return PostTest(*numbers, speaking, listening[utterance], accuracy)
+                    return PostTest(context, utterance, response, speaking, listening[utterance], accuracy)
 
                 return jax.vmap(of_target)(jnp.arange(len(world.objects), dtype=jnp.int32))
 

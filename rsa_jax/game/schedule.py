@@ -87,7 +87,7 @@ class Schedule:
             self._target(dice, (episode, pair, block), place, scene[0]),
         )
         if script is not None:
-            side, target = script.side, jnp.where(script.target == OPEN, target, script.target)
+            side, target = jnp.asarray(script.side), jnp.where(script.target == OPEN, target, script.target)
         context = self.context(target, scene[1])
         if script is not None:
             context = jnp.where(script.context == OPEN, context, script.context)

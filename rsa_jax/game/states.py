@@ -36,7 +36,7 @@ class Merging:
 
 
 class StateTable:
-    """The distinct states of a dyad before one trial. An edge is a (state, context, target, utterance, response)."""
+    """A dyad's distinct states before one trial. An edge is (state, context, target, utterance, response)."""
 
     def __init__(self, game: Game, params: Params, merging: Merging) -> None:
         world = game.schedule.world

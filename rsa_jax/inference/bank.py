@@ -112,12 +112,17 @@ class Bank(Tabulated):
         return jax.lax.fori_loop(0, slots, resend, memory)
 
     def _cavity(self, kit: Kit, memory: Memory, slot: Array) -> tuple[Array, Array]:
-        """The mean and covariance of a partner's scores given the other partners, for each community it may have."""
+        """A partner's mean and covariance given the other partners, for each community that it may have."""
         assert memory.communities is not None
         count, size = self.horizon.imagined_communities, self.dimensions
         population, community, partner = kit.prior.variances
         others = jnp.arange(len(memory.digest)) != slot
         messages = jnp.where(others[:, None, None, None], memory.digest, 0.0).sum(axis=0)
+        if self.horizon.revisits or self.horizon.hidden or self.theory.fades:
+            # Once a message has been withdrawn, the rest may add up to more doubt than any Gaussian holds.
+            values, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(messages[..., :-1]))
+            excess = jnp.maximum(-0.5 / (count * population + community + 1e-6) - values, 0)
+            messages = messages.at[..., :-1].add(jax.vmap(dot)(vectors * excess[:, None], vectors.mT))
         # Each community's mean given the population's, and then the population's given all communities.
         eye = jnp.eye(size)
         shrink = jax.vmap(_inverse)(eye + community * messages[..., :-1])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ class Enumeration(Tabulated):
         choices = np.indices([site.options for site in sites for _ in range(math.prod(site.shape))], np.int16)
         choices = choices.reshape(len(choices), -1).T
 
-        def under(upper: dict[str, Array], choice: Array) -> tuple[Array, Array]:
+        def under(upper: dict[str, Array], choice: Any) -> tuple[Array, Array]:
             values, prototype = dict(upper), self.sites.run(params, upper, key)[1]
             for site in sites:
                 own, choice = jnp.split(choice, [math.prod(site.shape)])
@@ -98,8 +98,8 @@ def count_lexicons(sites: Sites) -> int:
     return math.prod(site.options ** math.prod(site.shape) for site in lexicon_sites(sites))
 
 
-def _log_chance(distribution: object, value: Array) -> Array:
+def _log_chance(distribution: Any, value: Array) -> Array:
     """NumPyro rounds a chance of 0 up to the least float, which would let evidence revive it."""
-    log_chances = distribution.log_prob(value)  # type: ignore[attr-defined]
+    log_chances = distribution.log_prob(value)
     least = math.log(jnp.finfo(log_chances.dtype).tiny) + 1
     return floored(jnp.where(log_chances < least, -jnp.inf, log_chances)).sum()

@@ -70,7 +70,10 @@ class Particles(Sampled):
         fade = jnp.where(jnp.isinf(tuning.fade), jnp.inf, tuning.fade * discount)
         memory = belief.memory._replace(tuning=tuning._replace(log_likelihood=log_likelihood, fade=fade))
         start = Progress(
-            belief._replace(memory=memory), log_likelihood - tuning.log_likelihood, jnp.array(1.0), 0
+            belief._replace(memory=memory),
+            log_likelihood - tuning.log_likelihood,
+            jnp.array(1.0),
+            jnp.array(0),
         )
         belief, change, remaining, _ = jax.lax.while_loop(
             self._needs_moving, lambda progress: self._step(kit, progress, before), start

@@ -1,6 +1,7 @@
 """Reading a NumPyro prior: its sites, who shares each, and its density."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from rsa_jax.model.priors import LEVELS, Prior
 
 #: Unconstrained values of the continuous sites: a vector for each level.
 Latents = tuple[Array, Array, Array]
+#: NumPyro has one stack of handlers for all threads, so they must take turns to trace.
+HANDLERS = threading.RLock()
 
 
 class Site(NamedTuple):
@@ -87,7 +90,7 @@ class Sites:
 
 def read_sites(prior: Prior, world: World, params: Params) -> Sites:
     """Trace a prior once, without computing anything, and refuse one that no engine could use."""
-    found = []
+    found: list[Site] = []
 
     def inspect(params: Params) -> Lexicon:
         lexicon, trace = _traced(prior, world, params, jax.random.key(0), lambda site: None)
@@ -129,7 +132,7 @@ def _traced(
     prior: Prior, world: World, params: Params, key: Array | None, choose: Callable[[dict], Any]
 ) -> tuple[Lexicon, dict]:
     model = handlers.substitute(prior, substitute_fn=lambda s: choose(s) if s["type"] == "sample" else None)
-    with handlers.trace() as trace:
+    with HANDLERS, handlers.block(), handlers.trace() as trace:
         lexicon = (model if key is None else handlers.seed(model, key))(world, params)
     if lexicon is None:
         raise InputError("the prior returns nothing; it must return the partner's lexicon")

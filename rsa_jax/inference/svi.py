@@ -11,6 +11,7 @@ from jax import Array
 from numpyro.infer import SVI, Trace_ELBO
 
 from rsa_jax.inference.sampled import Belief, Kit, Latents, Sampled
+from rsa_jax.inference.sites import HANDLERS
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ class Variational(Sampled):
             numpyro.sample("latents", _gaussian(values))
 
         optimiser = optax.adam(optax.cosine_decay_schedule(0.02, self.steps))
-        fit = SVI(model, guide, optimiser, Trace_ELBO(num_particles=4)).run(
-            fit_key, self.steps, progress_bar=False
-        )
+        svi = SVI(model, guide, optimiser, Trace_ELBO(num_particles=4))
+        with HANDLERS:
+            fit = svi.run(fit_key, self.steps, progress_bar=False)
         latents = _gaussian(fit.params).sample(draw_key, (self.size,)).T
         # A fit that diverged must not pass for a belief.
         latents = jnp.where(jnp.isfinite(fit.losses).all(), latents, jnp.nan)

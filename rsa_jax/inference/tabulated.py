@@ -85,8 +85,9 @@ class Tabulated:
         def in_context(context: Array) -> tuple[Tables, Array]:
             tables = self.theory.tables(lexicons, context, params)
 
-            def score(spoke: Array, *choices: Array) -> Array:
-                return self.theory.likelihood(tables, Observation(spoke, context, *choices, 1.0), params)
+            def score(spoke: Any, target: Array, utterance: Array, response: Array) -> Array:
+                seen = Observation(spoke, context, target, utterance, response, jnp.array(1.0))
+                return self.theory.likelihood(tables, seen, params)
 
             choices = np.indices(self._observations[2:]).reshape(3, -1)
             rows = [jax.vmap(score, (None, 0, 0, 0))(spoke, *choices) for spoke in (False, True)]

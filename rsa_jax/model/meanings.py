@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import groupby
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,7 @@ from jaxtyping import Float
 from rsa_jax.experiment.world import World
 from rsa_jax.model.logspace import floored, safe_log
 
-Params = Mapping[str, Array]
+Params = Mapping[str, Any]
 Lexicon = Float[Array, "word object"]
 LogFit = Float[Array, "utterance object"]
 Meaning = Callable[[Lexicon, World, Params], LogFit]

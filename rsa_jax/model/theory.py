@@ -38,7 +38,7 @@ class Theory:
     fades: bool = True
 
     def weights(self, params: Params) -> tuple[Array, Array, Array]:
-        """The weight on informativity, then each utterance's cost to the agent and to its imagined speaker."""
+        """The weight on informativity, then the costs to the agent and to its imagined speaker."""
         alpha, cost = params["alpha"], params["cost_weight"] * self.world.costs
         if self.tradeoff:
             return alpha * (1 - params["cost_weight"]), alpha * cost, cost

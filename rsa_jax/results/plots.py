@@ -82,7 +82,7 @@ def draw_curve(ax: Axes, rows: pd.DataFrame, **style: Any) -> None:
 
 def draw_post_test(ax: Axes, rows: pd.DataFrame, kind: str = "length", **style: Any) -> None:
     pair = rows.set_index("measure").loc[[f"in_group_{kind}", f"out_group_{kind}"]]
-    style = {"color": COLOURS[0], "marker": "o", "capsize": 4} | style
+    style = {"color": COLOURS[0], "marker": "o", "capsize": 4, **style}
     ax.errorbar(["in-group", "out-group"], pair["mean"], 1.96 * pair["se"].fillna(0), **style)
     ax.set(xlabel="stranger in the post-test", ylabel=LABELS.get(kind, kind), xlim=(-0.5, 1.5))
 
@@ -107,7 +107,7 @@ def plot_summary(summary: pd.DataFrame, title: str | None = None, by: Sequence[s
         for ax, (heading, facet, name) in zip(axes.flat, cells, strict=False):
             for number, value in enumerate(values):
                 rows = facet[facet[by[0]] == value] if by else facet
-                style = {
+                style: dict[str, Any] = {
                     "color": colours[number % len(colours)],
                     "label": f"{by[0]} = {_shown(value)}" if by else None,
                 }

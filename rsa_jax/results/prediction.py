@@ -21,8 +21,8 @@ from rsa_jax.experiment.world import World, index_of
 from rsa_jax.game.agents import Agent, Reasoner
 from rsa_jax.game.dice import seed_key
 from rsa_jax.game.replay import History, choices, relive
-from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
 from rsa_jax.game.trial import as_seen
+from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
 from rsa_jax.runner.plan import Plan, Structure, choose_methods
 from rsa_jax.runner.preflight import try_user_code
 
@@ -157,7 +157,7 @@ def _read_row(number: int, row: Any, structure: Structure) -> dict[str, Any]:
         if not isinstance(row, Mapping):
             raise InputError(f"expected a dict, found {row!r}")
         for name in row.keys() - set(FIELDS):
-            if difflib.get_close_matches(str(name).lower(), FIELDS, cutoff=0.85):
+            if difflib.get_close_matches(str(name).lower(), set(FIELDS) - row.keys(), cutoff=0.85):
                 raise unknown("field", name, FIELDS)
         given = {name: row[name] for name in FIELDS if name in row and np.all(pd.notna(row[name]))}
         if "role" not in given:
@@ -227,7 +227,9 @@ def _arrange(
         fields[0].astype(bool), *fields[1:]
     )
     meetings = [meeting(episode, who) for episode, who in enumerate(met)] or [Meeting(*np.zeros(3, np.int32))]
-    lived = History(jax.tree.map(lambda *each: np.stack(each), *meetings), observations, happened)
+    lived = History(
+        jax.tree.map(lambda *each: np.stack(each), *meetings), observations, jnp.asarray(happened)
+    )
     horizon = Horizon(*shape, shares, revisits=True, strangers=True, hidden=UNKNOWN in stated.values())
     return lived, meeting(shape[0], partner), names, horizon
 

@@ -88,7 +88,7 @@ class Result:
         return storage.title(self.experiment)
 
     def summarize(self, by: str | Sequence[str] = ("episode", "block")) -> pd.DataFrame:
-        """Length and accuracy by any columns of `trials`, and by setting. The post-test needs `phase` in `by`."""
+        """Length and accuracy by setting and any columns of `trials`. The post-test needs `phase` in `by`."""
         by = list(dict.fromkeys([*self.experiment.grid, *([by] if isinstance(by, str) else by)]))
         table = summarize(self.trials if "phase" in by else self.trials[self.trials["phase"] == "game"], by)
         return table[list(dict.fromkeys([*self.experiment.grid, *table.columns]))]
@@ -99,7 +99,7 @@ class Result:
         by: str | Sequence[str] | None = None,
         kind: str | None = None,
     ) -> "Figure":
-        """The curves with 95% intervals. For a sweep, `by` names one or two parameters, and `kind` is "curves" or "heatmap"."""
+        """The means with 95% intervals. A sweep is drawn `by` one or two parameters, as curves or a heatmap."""
         from rsa_jax.results.plots import plot_sweep
 
         if measures is None:

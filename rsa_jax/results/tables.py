@@ -123,7 +123,7 @@ class Tables:
         names = _union([["length"], *(sums.names.tolist() for _, sums in totals)])
         failed = np.flatnonzero(~good)
         ones, nothing = np.ones_like(failed), np.full(len(failed), np.nan)
-        parts = [(failed, 0 * ones, ones, ones, nothing, nothing, 0 * ones)]
+        parts: list[tuple[np.ndarray, ...]] = [(failed, 0 * ones, ones, ones, nothing, nothing, 0 * ones)]
         for at, sums in totals:
             setting, cell = np.nonzero((sums.n > 0) & good[at, None])
             codes = np.array([names.index(name) for name in sums.names])
@@ -181,7 +181,7 @@ class Tables:
 
     def _game_columns(self, shard: Shard, games: Games) -> dict[str, np.ndarray]:
         trials, design = games.trials, shard.plan.structure.design
-        columns = _places(games) | {
+        columns: dict[str, Any] = _places(games) | {
             "phase": np.int8(0),
             "speaker": games.speaker,
             "listener": games.listener,

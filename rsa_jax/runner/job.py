@@ -65,7 +65,8 @@ class Job:
             plan_of[row] = raised[key] if found.status == OK else -1
         counts = np.bincount(plan_of[plan_of >= 0], minlength=len(plans))
         for start in range(0, len(plan_of), PAGE):
-            page, shards = plan_of[start : start + PAGE], []
+            page = plan_of[start : start + PAGE]
+            shards: list[Shard] = []
             for number in np.unique(page[page >= 0]):
                 shards += self._cut(
                     plans[number], start + np.flatnonzero(page == number), counts[number], keep_games
@@ -120,7 +121,7 @@ def _check_size(plan: Plan) -> None:
         states = most_states(plan.game, plan.merging)
         if states * (2 * plan.lexicons + 16 * outcomes) > 2 * MOST_STATE_FLOATS:
             raise InputError(
-                f"exact curves would need up to {min(states, 10**99):.1e} states; lower blocks, or sample runs instead"
+                f"exact curves would need up to {min(states, 10**99):.1e} states; lower blocks, or sample"
             )
     if bytes_per_run(plan) > MOST_RUN_BYTES:
         raise InputError(
@@ -134,4 +135,9 @@ def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.n
     if experiment.grid:
         raise InputError("this takes one setting, but the experiment has a grid")
     plan = Job(experiment).plans[0]
+    # The caller may change any number, so none of the short cuts for its present value may stay.
+    general = plan.method._replace(guesses=True, fades=True, leaning=True)
+    if general.pooling == "none" and general.engine == "bank" and experiment.prior == "gaussian":
+        general = general._replace(pooling="partial")
+    plan = Plan(plan.structure, general)
     return plan.game, plan.structure.params, plan.structure.cast(np.array(run))

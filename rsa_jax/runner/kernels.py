@@ -58,7 +58,7 @@ def bytes_per_run(plan: Plan) -> int:
 
 
 def choose_layout(plan: Plan, settings: int, runs: int, devices: Devices) -> Layout:
-    """On a CPU, a group fills the cache and a call takes a moment. On an accelerator, a call fills its memory."""
+    """On a CPU, a group fills the cache and a call is brief. On an accelerator, a call fills memory."""
     fit = max(1, devices.room // bytes_per_run(plan))
     if plan.game.sharing == "tile":
         groups = min(BANK_GROUPS, runs)
@@ -99,12 +99,9 @@ def play_runs(
 
     def call(task: tuple[np.ndarray, np.ndarray]) -> Run:
         params = {name: values[task[0]].astype(np.float32) for name, values in numbers.items()}
-        own = (
-            part if axis is None else jax.tree.map(lambda each: each[task[1]], part)
-            for part, axis in zip(cast, by_run, strict=True)
-        )
+        own = _of_runs(cast, by_run, task[1])
         numbered = runs[task[1]].astype(np.int32)
-        return kernel(game, by_run, devices.accelerated, params, Cast(*own), seed_key(seed), numbered)
+        return kernel(game, by_run, devices.accelerated, params, own, seed_key(seed), numbered)
 
     played = devices.map(call, [(some, block) for some in rows for block in places], progress)
     order = np.unique(places.ravel(), return_index=True)[1]
@@ -133,13 +130,10 @@ def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed
 
     def setting(params: Any) -> Run:
         def group(number: Array) -> Run:
-            own = (
-                part if axis is None else jax.tree.map(lambda each: each[number], part)
-                for part, axis in zip(cast, by_run, strict=True)
-            )
+            own = _of_runs(cast, by_run, number)
             bank = runs[number, 0] % BANK_GROUPS if game.sharing == "tile" else 0
             return jax.vmap(lambda cast, run: play_run(game, params, cast, seed, run, bank), (by_run, 0), -1)(
-                Cast(*own), runs[number]
+                own, runs[number]
             )
 
         return each(group, jnp.arange(len(runs)))
@@ -148,6 +142,14 @@ def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed
         return jnp.moveaxis(array, (0, 1), (-3, -2)).reshape(*array.shape[2:-1], len(array), -1)
 
     return jax.tree.map(runs_last, each(setting, params))
+
+
+def _of_runs(cast: Cast, by_run: Cast, index: Any) -> Cast:
+    """Index the parts of a cast that differ between runs."""
+    return Cast._make(
+        part if axis is None else jax.tree.map(lambda each: each[index], part)
+        for part, axis in zip(cast, by_run, strict=True)
+    )
 
 
 def _places(runs: np.ndarray, width: int, by_bank: bool) -> np.ndarray:

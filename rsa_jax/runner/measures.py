@@ -52,8 +52,8 @@ def measure(games: Games, extra: tuple[Any, ...] = ()) -> list[Curve]:
             values = np.asarray(values, float)
             if values.shape not in (shape, shape[:1], shape[:2], (*shape[:2], shape[3])):
                 raise InputError(
-                    f"the measure {name!r} has shape {values.shape}; it needs the axes [run], [run, episode], "
-                    f"[run, episode, block] or those of the trials, {shape}"
+                    f"the measure {name!r} has shape {values.shape}; it needs the axes [run], "
+                    f"[run, episode], [run, episode, block] or those of the trials, {shape}"
                 )
             if any(name == curve.name for curve in curves):
                 raise InputError(f"two measures are named {name!r}")
@@ -65,8 +65,8 @@ def measure(games: Games, extra: tuple[Any, ...] = ()) -> list[Curve]:
 
 def _curve(name: str, values: np.ndarray, episodes: int, blocks: int) -> Curve:
     """A value for an episode stands at its last block, and one for a run at its last episode."""
-    cells = np.indices((episodes, blocks)) + 1
-    cells = (cells[:, -1:, -1:], cells[:, :, -1:], cells)[values.ndim - 1].reshape(2, -1)
+    every = np.indices((episodes, blocks)) + 1
+    cells = (every[:, -1:, -1:], every[:, :, -1:], every)[values.ndim - 1].reshape(2, -1)
     return Curve(name, np.moveaxis(values, 0, -1).reshape(-1, len(values)).T, *cells)
 
 

@@ -263,7 +263,8 @@ def _method(
         engine=engine,
         effort=effort and (experiment.effort or effort),
         pooling=kind,
-        unproven=bool(unproven) and experiment.effort is None and engine not in ("svi", "nuts"),
+        unproven=experiment.effort is None
+        and (engine == "particles" or (bool(unproven) and engine in ("bank", "enumerate"))),
         fades=bool(fades),
         relabel=engine == "bank" or (engine == "enumerate" and shared.relabel),
         leaning=bool(leaning) or engine not in ("bank", "enumerate"),

@@ -81,7 +81,7 @@ def code_switching(games: Games) -> dict[str, np.ndarray]:
             each[:, episode] for each in (own, theirs, trials.target, trials.utterance)
         )
         convention = np.where(counts.any(axis=-1), counts.argmax(axis=-1), -1)
-        known = (convention >= 0).all(axis=1)[runs, target]
+        known = convention.min(axis=1)[runs, target] >= 0
         mine, yours = convention[runs, speaker, target], convention[runs, listener, target]
         distinct = (convention != convention[:, :1]).any(axis=1)[runs, target]
         across, within = known & (mine != yours), known & distinct & (speaker == listener)
@@ -102,7 +102,7 @@ def code_switching(games: Games) -> dict[str, np.ndarray]:
 
 
 def _latest_utterances(games: Games) -> Iterator[tuple[int, Int[np.ndarray, "run agent object"]]]:
-    """After each block, its episode and what each agent last said for each object, with an empty seat last."""
+    """After each block: its episode, and what each agent, then an empty seat, last said for each object."""
     runs, episodes, _, blocks, size = games.trials.target.shape
     silent, agents = len(games.world.utterances), len(games.society.agents)
     latest = np.full((runs, agents + 1, len(games.world.objects)), silent)

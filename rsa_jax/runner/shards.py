@@ -119,7 +119,7 @@ def _broken(games: Games) -> np.ndarray:
 
 
 def _redo(shard: Shard, runs: np.ndarray, played: Run, devices: Devices) -> np.ndarray:
-    """Replace poor runs, in place, by the same runs at four times the effort. Returns each setting's count."""
+    """Replace poor runs, in place, by the same at four times the effort. Returns each setting's count."""
     plan, poor = shard.plan.with_effort(4 * shard.plan.method.effort), played.ess < LEAST_ESS
     for setting in np.flatnonzero(poor.any(axis=1)):
         numbers = {name: values[setting : setting + 1] for name, values in shard.numbers.items()}
