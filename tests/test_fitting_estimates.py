@@ -14,6 +14,11 @@ import rsa_jax
 from rsa_jax.cli import app
 from rsa_jax.cli import fit as command
 from rsa_jax.errors import InputError
+from rsa_jax.fitting.climbing import Spot
+from rsa_jax.fitting.estimation import _with_engine_error
+from rsa_jax.fitting.intervals import Estimate
+from rsa_jax.fitting.model import Space
+from rsa_jax.fitting.posterior import summarise
 
 TRUTH = {"alpha": 5.0, "cost_weight": 0.35, "discount": 0.65}
 DYADS, SAMPLES = 128, 40
@@ -96,12 +101,18 @@ def test_the_posterior_is_the_conjugate_one():
 
 
 def test_chains_that_disagree_are_a_problem():
-    from rsa_jax.fitting.intervals import Estimate
-    from rsa_jax.fitting.posterior import summarise
-
     apart = np.random.default_rng(0).normal(np.repeat([0, 1], 500))
     draws = pd.DataFrame({"x": apart, "divergent": False})
     assert "R-hat" in summarise(draws, [Estimate("x", 0, -1, 1, True, "")])[1]
+
+
+def test_an_engines_bias_stretches_the_interval():
+    # A standard error of 0.01. Four times the effort would move the estimate by 0.03 of the full 0.04.
+    finer = Spot(np.zeros(1), 0.0, np.array([[300.0]]), None)
+    found, line = [Estimate("x", 0, -0.02, 0.02, True, "")], Space(np.array([-1e30]), np.array([1e30]))
+    (stretched,) = _with_engine_error(found, np.array([[1e4]]), finer, line)
+    assert (stretched.low, stretched.high) == pytest.approx((-0.02, 0.06), abs=1e-3)
+    assert "nearer 0.04; raise effort" in stretched.note
 
 
 def test_a_grid_brackets_the_interval_and_knows_its_edge():

@@ -2,7 +2,10 @@
 
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy.special import softmax
@@ -102,7 +105,7 @@ def test_a_file_as_people_save_it_gives_the_same_chances(tmp_path, unnamed):
         ("trial", 2, "is there twice"),
         ("trial", "x", "expected a number"),
         ("listener", "p", "the speaker is also the listener"),
-        ("listener", "z", "a second partner in one episode"),
+        ("listener", "z", "'p' has a second partner in one episode, 'z'"),
     ],
 )
 def test_a_bad_cell_is_reported_with_its_row(tmp_path, column, value, cause):
@@ -116,7 +119,7 @@ def test_a_bad_cell_is_reported_with_its_row(tmp_path, column, value, cause):
 
 
 def test_a_missing_column_is_named():
-    with pytest.raises(InputError, match="no column 'response'.*--response"):
+    with pytest.raises(InputError, match=r"no column 'response'.*--response"):
         rsa_jax.replay(EXPERIMENT, GAMES.drop(columns="response"))
 
 
@@ -127,6 +130,18 @@ def test_an_observation_with_no_chance_is_reported_with_its_row():
     with pytest.raises(InputError, match="row 2: the model gives the utterance 'w1' no chance"):
         rsa_jax.replay(certain, games)
     assert rsa_jax.replay(certain, games, lapse=0.1)["log_p_utterance"][1] == pytest.approx(np.log(0.05))
+
+
+def test_partners_of_one_community_share_what_was_learned():
+    def by_community(world, params):
+        return jnp.eye(2)[numpyro.sample("community", dist.Categorical(jnp.full((2, 2), 0.5)))]
+
+    # p learns w1 from the red q, and then speaks to the blue r and to the red s.
+    games = pd.DataFrame({"run": 1, "episode": [1, 2, 3], "speaker": "p", "listener": ["q", "r", "s"]})
+    games = games.assign(speaker_community="blue", listener_community=["red", "blue", "red"])
+    games = games.assign(target="o1", utterance=["w1", "w2", "w1"], response="o1")
+    replayed = rsa_jax.replay(rsa_jax.load("chai-arbitrariness", prior=by_community, discount=1), games)
+    assert np.exp(replayed["log_p_utterance"]).tolist() == pytest.approx([0.5, 0.5, 1], abs=1e-6)
 
 
 POOLINGS = ["partial", "none", "complete"]

@@ -51,9 +51,9 @@ class Surface:
     likelihood: Likelihood
     games: np.ndarray | None = None
 
-    def at(self, point: np.ndarray, seed: int | None = None) -> Spot:
+    def at(self, point: np.ndarray) -> Spot:
         space = self.likelihood.model.space
-        scores = self.likelihood.scores(space.values(point), self.games, seed)
+        scores = self.likelihood.scores(space.values(point), self.games)
         slopes = scores.slopes * space.slopes(point)
         return Spot(point, scores.total if np.isfinite(slopes).all() else -np.inf, slopes, scores)
 

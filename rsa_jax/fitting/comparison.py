@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ def compare(
 
     Games are dealt into `folds`, the same for every model, and each fold is scored with the parameters
     that fit the others best. A bare experiment has no free parameters. A finished fit stands for its
-    model, whose searches then start from its estimates.
+    model, and lends its estimates or its grid to the searches.
     """
     if not isinstance(models, Mapping) or not models or CHANCE in models:
         raise InputError(f"models must be a dict from names, other than {CHANCE!r}, to models or experiments")
@@ -43,9 +44,7 @@ def compare(
         if not np.array_equal(likelihood.scored, first.scored):
             raise InputError(f"model {name!r} scores other observations than the first model")
         try:
-            given = models[name]
-            start = given.estimates["estimate"].to_numpy() if isinstance(given, Fit) else None
-            scored[name] = held_out(likelihood, folds, steps, start)
+            scored[name] = held_out(likelihood, folds, steps, *_search_of(models[name], likelihood))
         except RsaJaxError as error:
             raise type(error)(f"model {name!r}: {error}") from None
     return ranking(scored, first)
@@ -53,6 +52,17 @@ def compare(
 
 def _model(given: Model | Fit | Experiment | str | Path) -> Model:
     return given.model if isinstance(given, Fit) else given if isinstance(given, Model) else Model(given)
+
+
+def _search_of(given: object, likelihood: Likelihood) -> tuple[Any, ...]:
+    """Where a finished fit ended, and the grid that it searched."""
+    if not isinstance(given, Fit):
+        return ()
+    start = given.estimates["estimate"].to_numpy()
+    if given.method != "grid" or given.diagnostics is None:
+        return (start,)
+    settings = given.diagnostics[list(given.model.free)]
+    return start, (settings.to_numpy(), likelihood.by_game(settings))
 
 
 def check_folds(likelihood: Likelihood, folds: int) -> None:

@@ -15,8 +15,8 @@ from rsa_jax.fitting.climbing import STEPS, Spot, Surface, maximise, whitening
 from rsa_jax.fitting.comparison import check_folds, held_out, ranking
 from rsa_jax.fitting.grid import Grid, grid_estimates, search_grid, settings_of
 from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, NotTheTop, Z, profile
-from rsa_jax.fitting.likelihood import Likelihood
-from rsa_jax.fitting.model import Model
+from rsa_jax.fitting.likelihood import FINER, Likelihood
+from rsa_jax.fitting.model import Model, Space
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import INTERVALS, Fit, trials_table
 
@@ -104,7 +104,7 @@ def fit(
             beliefs = posterior.priors_of(model, priors or {}) if method == "posterior" else {}
         found, problem = _maximum(likelihood, steps, notes)
     estimates = pd.DataFrame(found)
-    if method == "posterior":
+    if method == "posterior" and not problem:
         diagnostics = posterior.sample(likelihood, beliefs, found, draws)
         estimates, problem = posterior.summarise(diagnostics, found)
     values = estimates["estimate"].to_numpy()
@@ -112,12 +112,8 @@ def fit(
         likelihood.use_method_at(values)
     scores = likelihood.scores(values)
     likelihood.require_chances(scores)
-    if not likelihood.exact:
-        other = likelihood.scores(values, seed=(seed + 1) % 2**63).total
-        notes.append(
-            f"The engine {likelihood.method.engine!r} (effort {likelihood.method.effort:,}) is approximate: "
-            f"other random numbers change the log likelihood by {other - scores.total:+.2f}"
-        )
+    if method == "grid" and not likelihood.exact:
+        notes.append(_engine_note(likelihood, likelihood.finer().scores(values).total - scores.total))
     compared = None
     if problem:
         estimates = estimates.assign(low=np.nan, high=np.nan, identified=False, note="did not converge")
@@ -170,21 +166,42 @@ def _maximum(likelihood: Likelihood, steps: int, notes: list[str]) -> tuple[list
             continue
         if likelihood.layout.games < LEAST_GAMES:
             notes.append(f"With under {LEAST_GAMES} games, the intervals take the model to be true")
-        return (estimates if likelihood.exact else _with_noise(surface, spot, curvature, estimates)), ""
+        if not likelihood.exact:
+            finer = Surface(likelihood.finer()).at(spot.point)
+            notes.append(_engine_note(likelihood, finer.height - spot.height))
+            estimates = _with_engine_error(estimates, curvature, finer, model.space)
+        return estimates, ""
     values = model.space.values(spot.point)
     return [
         Estimate(*each, each[1], each[1], True, "") for each in zip(model.free, values, strict=True)
     ], problem
 
 
-def _with_noise(surface: Surface, top: Spot, curvature: np.ndarray, found: list[Estimate]) -> list[Estimate]:
-    """Note each estimate that other random numbers would move by more than its standard error."""
-    space, basis = surface.likelihood.model.space, whitening(curvature)
-    other = surface.at(top.point, (surface.likelihood.seed + 1) % 2**63)
-    moved = space.values(top.point + basis @ (other.gradient @ basis))
-    return [
-        each._replace(note=f"about {value:.3g} under other random numbers; raise effort")
-        if not each.note and abs(value - each.estimate) > (each.high - each.low) / (2 * Z)
-        else each
-        for each, value in zip(found, moved, strict=True)
-    ]
+def _with_engine_error(
+    found: list[Estimate], curvature: np.ndarray, finer: Spot, space: Space
+) -> list[Estimate]:
+    """Stretch each interval by the estimate's move under unlimited effort, and note a move that matters.
+
+    An engine's noise blurs its choices and so biases the estimates, in proportion to 1 / effort.
+    """
+    basis = whitening(curvature)
+    shift = basis @ (finer.gradient @ basis) * FINER / (FINER - 1)
+
+    def moved(field: str) -> np.ndarray:
+        point = space.point(np.array([getattr(each, field) for each in found])) + shift
+        return space.values(np.clip(point, -space.reach, space.reach))
+
+    stretched = []
+    for each, value, low, high in zip(found, moved("estimate"), moved("low"), moved("high"), strict=True):
+        if not each.note and not abs(value - each.estimate) <= (each.high - each.low) / (2 * Z):
+            each = each._replace(note=f"biased by the engine, and nearer {value:.3g}; raise effort")
+        stretched.append(each._replace(low=min(each.low, low), high=max(each.high, high)))
+    return stretched
+
+
+def _engine_note(likelihood: Likelihood, change: float) -> str:
+    method = likelihood.method
+    return (
+        f"The engine {method.engine!r} is approximate: {FINER} times its effort of {method.effort:,} "
+        f"changes the log likelihood by {change:+.2f}"
+    )

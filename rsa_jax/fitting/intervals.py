@@ -11,10 +11,12 @@ from rsa_jax.fitting.model import FAR, Model
 Z = 1.959964
 #: With fewer games, their spread says too little to widen an interval by.
 LEAST_GAMES = 10
+#: Slopes this nearly dependent are so but for rounding.
 COLLINEAR = 1e-5
 #: A profile that rises this far above the maximum shows that it was only a local one.
 HIGHER = 0.05
 MOST_PROBES = 24
+AT_LIMIT = "at the limit of its range"
 
 
 class Estimate(NamedTuple):
@@ -58,9 +60,9 @@ def judged(model: Model, name: str, value: float, low: float, high: float) -> Es
     elif low <= least <= -FAR or high >= most >= FAR:
         note = f"the data set no {'upper' if high >= most >= FAR else 'lower'} bound"
     identified = not note
-    for limit in (least, most):
-        if abs(value - limit) < 1e-3 * min(1, high - low):
-            value, note = limit, note or "at the limit of its range"
+    for limit, end in ((least, low), (most, high)):
+        if end == limit and abs(value - limit) < 1e-3 * min(1, high - low):
+            value, note = limit, note or AT_LIMIT
     return Estimate(name, float(value), float(low), float(high), identified, note)
 
 

@@ -1,5 +1,6 @@
 """The likelihood of a model's parameters given played games: planned, chunked and differentiated."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -28,6 +29,8 @@ from rsa_jax.runner.preflight import try_user_code
 #: The engines whose likelihood, under fixed random numbers, is smooth in the parameters.
 SMOOTH = ("none", "enumerate", "bank", "filter")
 FILTER_POINTS = 16
+#: An approximate engine is checked against this many times its effort.
+FINER = 4
 #: A chunk holds about this many numbers of belief, and at most this many games or settings.
 CHUNK_NUMBERS = 2**17
 MOST_GAMES = 128
@@ -75,6 +78,12 @@ class Likelihood:
         self.method = self.method_at(values)
         self.kernel = self._kernel(self.method)
 
+    def finer(self) -> "Likelihood":
+        finer = copy.copy(self)
+        finer.method = self.method._replace(effort=FINER * self.method.effort)
+        finer.kernel = self._kernel(finer.method)
+        return finer
+
     @property
     def smooth(self) -> bool:
         return self.method.engine in SMOOTH
@@ -97,12 +106,12 @@ class Likelihood:
         """Float64 keeps small chances from rounding to none, where the engine and the device allow it."""
         return jax.enable_x64((method or self.method).engine in SMOOTH and jax.default_backend() != "tpu")
 
-    def scores(self, values: np.ndarray, games: np.ndarray | None = None, seed: int | None = None) -> Scores:
+    def scores(self, values: np.ndarray, games: np.ndarray | None = None) -> Scores:
         """Every record's forecast at these values of the free parameters, with slopes where they exist."""
         free = self.model.free if self.smooth else ()
         with self.precision():
             numbers = _floats(self.model.setting(values))
-            key = seed_key(self.seed if seed is None else seed)
+            key = seed_key(self.seed)
             chunks = self.chunks(self.method, games)
             parts = [_with_slopes(self.kernel, free, numbers, chunk, key) for chunk in chunks]
             forecast, slopes = self._by_record(parts, games)
@@ -127,8 +136,9 @@ class Likelihood:
                 for batch in _batches(rows, width):
                     own = _floats({name: values[batch] for name, values in numbers.items()})
                     for chunk in self.chunks(method):
-                        sums = _over_settings(kernel, own, chunk, scored[chunk.number], seed_key(self.seed))
-                        totals[np.ix_(batch, chunk.number)] = sums
+                        log_chances = _over_settings(kernel, own, chunk, seed_key(self.seed))
+                        counted = np.where(scored[chunk.number], log_chances, 0.0)
+                        totals[np.ix_(batch, chunk.number)] = counted.sum(axis=(2, 3, 4, 5), dtype=float)
         return np.where(totals < IMPOSSIBLE, -np.inf, totals)
 
     def total(self, values: Array) -> Array:
@@ -161,7 +171,8 @@ class Likelihood:
         if method.engine not in ("none", "enumerate", "bank"):
             held *= 2 * np.prod(self.layout.world.shape)
         # Games share the making of a bank, which costs more than several of them.
-        most = int(np.clip(CHUNK_NUMBERS // held, 8 if method.engine == "bank" else 1, MOST_GAMES))
+        room = CHUNK_NUMBERS * (8 if method.engine == "bank" else 1)
+        most = int(np.clip(room // held, 1, MOST_GAMES))
         for batch in _batches(np.arange(count) if games is None else games, -(-count // -(-count // most))):
             yield jax.tree.map(lambda each: each[batch], played)  # noqa: B023
 
@@ -228,12 +239,17 @@ def _with_slopes(
     return jax.jacfwd(log_chances, has_aux=True)(jnp.stack([numbers[name] for name in free]))[::-1]
 
 
+def _over_settings(kernel: Kernel, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
+    if len(numbers[LAPSE]) > 1:
+        return _side_by_side(kernel, numbers, played, seed)
+    # A lone setting shares its compilation with `scores`.
+    alone = _floats({name: values[0] for name, values in numbers.items()})
+    return _with_slopes(kernel, (), alone, played, seed)[0].log_chances[None]
+
+
 @partial(jax.jit, static_argnums=0)
-def _over_settings(
-    kernel: Kernel, numbers: dict[str, Array], played: Played, scored: Array, seed: Array
-) -> Array:
-    log_chances = jax.vmap(lambda own: kernel(own, played, seed).log_chances)(numbers)
-    return jnp.where(scored, log_chances, 0.0).sum(axis=(2, 3, 4, 5))
+def _side_by_side(kernel: Kernel, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
+    return jax.vmap(lambda own: kernel(own, played, seed).log_chances)(numbers)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -14,7 +14,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy.stats import norm, rankdata
 
 from rsa_jax.errors import InputError
-from rsa_jax.fitting.intervals import Estimate
+from rsa_jax.fitting.intervals import AT_LIMIT, Estimate
 from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import FAR, Model
 from rsa_jax.game.dice import seed_key
@@ -103,7 +103,8 @@ def summarise(draws: pd.DataFrame, around: list[Estimate]) -> tuple[pd.DataFrame
         with np.errstate(invalid="ignore", divide="ignore"):
             r_hat, ess = float(split_gelman_rubin(ranks)), float(effective_sample_size(ranks))
         middle, low, high = np.quantile(values, [0.5, 0.025, 0.975])
-        note = "" if estimate.identified else f"{estimate.note}, so this interval rests on the prior"
+        note = "" if estimate.note == AT_LIMIT else estimate.note
+        note += "" if estimate.identified else ", so this interval rests on the prior"
         summary = Estimate(name, middle, low, high, estimate.identified, note)
         rows.append(summary._asdict() | {"r_hat": r_hat, "ess": ess})
         if not (r_hat <= MOST_R_HAT and ess >= LEAST_ESS):

@@ -167,10 +167,14 @@ def _name_pairs(records: Records, has_listener: bool) -> None:
     lower = speaker < listener
     rows["pair"] = speaker.where(lower, listener) + "\n" + listener.where(lower, speaker)
     seats = pd.concat([rows[MEETING].assign(player=each) for each in (speaker, listener)]).sort_index()
-    records.refuse(
-        seats["pair"] != seats.groupby(["run", "episode", "player"])["pair"].transform("first"),
-        "a player has a second partner in one episode; give each partner its own number in an episode column",
-    )
+    twice = seats[seats["pair"] != seats.groupby(["run", "episode", "player"])["pair"].transform("first")]
+    for row, player, pair in twice[["player", "pair"]].head(1).itertuples():
+        partner = pair.removeprefix(f"{player}\n").removesuffix(f"\n{player}")
+        raise records.blame(
+            row,
+            f"{player!r} has a second partner in one episode, {partner!r}; "
+            "check the names, or number the partners in an episode column",
+        )
 
 
 def _in_order(records: Records, numbered: bool) -> pd.DataFrame:
