@@ -66,9 +66,18 @@ claim(
     founded["mean"].min() > 0.75,
     f"last accuracy after a failure, a success: {shown(founded)}",
 )
-gap = max(np.abs(continuous[name].summary["mean"] - binned[name].summary["mean"]).max() for name in binned)
+
+
+def gap(name: str, measure: str) -> float:
+    return np.abs(rows(continuous[name], measure)["mean"] - rows(binned[name], measure)["mean"]).max()
+
+
+plotted = gap("arbitrariness", "accuracy"), gap("reduction", "length")
 claim(
-    "continuous Beta fits give similar curves (within about 0.05)",
-    round(gap, 2) <= 0.06,
-    f"largest gap {gap:.3f}",
+    "continuous Beta fits give similar curves (about 0.05)",
+    round(max(plotted), 2) <= 0.05,
+    "panel B within {:.3f}, C within {:.3f}".format(*plotted),
+)
+print(
+    f"reduction's accuracy, not in the paper, differs by up to {gap('reduction', 'accuracy'):.3f}"
 )

@@ -1,9 +1,10 @@
+import atexit
 import os
+import shutil
+import tempfile
 
-import pytest
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_compilation_cache(tmp_path_factory):
-    """Commands that tests start share a cache of their own, not the user's."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+# The workers and the commands of one test run share compiled kernels, apart from the user's own cache.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)

@@ -1,8 +1,5 @@
 """The command line and its output folder."""
 
-import os
-from pathlib import Path
-
 import pandas as pd
 import pytest
 from support import ROOT, command
@@ -11,16 +8,19 @@ import rsa_jax
 
 
 def test_a_run_writes_a_folder_that_reruns_to_the_same_bytes(tmp_path):
-    first = command("run", "reduction", "--runs", 50, "--seed", 4, "--set", "alpha=5", cwd=tmp_path)
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    first = command("run", "reduction", "--runs", 50, "--seed", 4, "--set", "alpha=5", cwd=tmp_path, **cache)
     assert first.returncode == 0, first.stderr
     folder = tmp_path / "results" / "reduction"
     expected = rsa_jax.simulate(rsa_jax.load("reduction", alpha=5), runs=50, seed=4)
     pd.testing.assert_frame_equal(pd.read_csv(folder / "summary.csv"), expected.summary)
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "trials"), expected.trials)
     assert (folder / "figure.png").read_bytes().startswith(b"\x89PNG")
-    for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*-cache"):
+    entries = list((tmp_path / "cache").glob("*-cache"))
+    assert entries
+    for entry in entries:
         entry.write_bytes(b"broken")
-    again = command("run", folder / "experiment.toml", "--out", tmp_path / "again")
+    again = command("run", folder / "experiment.toml", "--out", tmp_path / "again", **cache)
     assert (again.returncode, again.stderr) == (0, "")
     assert (tmp_path / "again" / "summary.csv").read_bytes() == (folder / "summary.csv").read_bytes()
 

@@ -84,7 +84,8 @@ def test_a_failed_setting_has_a_status_and_no_numbers(tmp_path):
         "--out",
         "out",
     ]
-    done = command(*arguments, cwd=tmp_path, PYTHONPATH=str(ROOT / "tests"))
+    shutil.copy(ROOT / "tests" / "own_code.py", tmp_path)
+    done = command(*arguments, cwd=tmp_path)
     assert done.returncode == 1
     result = rsa_jax.open_result(tmp_path / "out")
     assert result.diagnostics["status"].tolist() == ["ok", "run 1 diverged or gave NaN", "ok"]

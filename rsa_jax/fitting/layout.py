@@ -15,7 +15,7 @@ from rsa_jax.experiment.world import World
 from rsa_jax.fitting.reading import MEETING, Records
 from rsa_jax.fitting.replaying import NO_RESPONSE, Moves, Played
 from rsa_jax.inference.belief import HIDDEN, Horizon
-from rsa_jax.runner.plan import Structure
+from rsa_jax.runner.structure import Structure
 
 TIME_OUTS = (*MISSING, "timed_out")
 MOST_CELLS = 2**27

@@ -60,7 +60,7 @@ class StateTable:
         last = self.number + 2 == len(sides)
         tiles = []
         for rows in np.resize(firsts, (-(-len(firsts) // TILE), TILE)):
-            minds = jax.tree.map(lambda each, rows=rows: each[parents[rows]], self.minds)
+            minds = jax.tree.map(lambda each, rows=rows: each.take(parents[rows], axis=0), self.minds)
             outcome = np.stack(np.unravel_index(outcomes[rows], self.outcomes)).astype(np.int32)
             reached = _next_states(self.game, self.kit, minds, outcome, sides[self.number : self.number + 2])
             tiles.append((None, *reached[1:]) if last else reached)

@@ -57,12 +57,21 @@ class Bank(Tabulated):
         return jnp.where(kit.prior.variances[1] > 0, meeting.community, 0)
 
     def prepare(self, params: Params, key: Array) -> Kit:
+        return self.tabulate_scores(params, self.draw_scores(key))
+
+    def draw_scores(self, key: Array) -> Float[Array, "score lexicon"]:
         shift = jax.random.bits(key, (self.dimensions, 1), jnp.uint32) >> 9
         points = (jnp.asarray(_sobol(self.dimensions, self.size)) ^ shift).astype(float)
-        scores = 2**0.5 * jax.lax.erf_inv((points + 0.5) / 2**22 - 1)
+        return 2**0.5 * jax.lax.erf_inv((points + 0.5) / 2**22 - 1)
+
+    def shares(self, params: Params) -> Float[Array, " level"]:
+        """Each level's sd, as a share of the whole prior's."""
         scales = self.sites.prior.scales(params)  # type: ignore[attr-defined]
         scales = jnp.where(scales.any(), scales, jnp.array([0.0, 0.0, 1.0]))
-        shares = scales / jnp.linalg.norm(scales)
+        return scales / jnp.linalg.norm(scales)
+
+    def tabulate_scores(self, params: Params, scores: Float[Array, "score lexicon"]) -> Kit:
+        shares = self.shares(params)
 
         def lexicon(score: Array) -> Array:
             values = {site.name: shares[site.level] * score.reshape(site.shape) for site in self.sites.sites}
@@ -82,7 +91,9 @@ class Bank(Tabulated):
 
     def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "community lexicon"]:
         if self.pools:
-            log_ratios = dot(jax.vmap(_coefficients)(*self._cavity(kit, memory, slot)), kit.prior.features)
+            log_ratios = dot(
+                jax.vmap(log_ratio_coefficients)(*self._cavity(kit, memory, slot)), kit.prior.features
+            )
         else:
             log_ratios = jnp.zeros(
                 (self.horizon.imagined_communities if self.horizon.hidden else 1, self.size)
@@ -178,7 +189,7 @@ def _natural(mean: Array, covariance: Array) -> Float[Array, "size size+1"]:
     return jnp.column_stack([precision, dot(precision, mean)])
 
 
-def _coefficients(mean: Array, covariance: Array) -> Float[Array, " feature"]:
+def log_ratio_coefficients(mean: Array, covariance: Array) -> Float[Array, " feature"]:
     """log N(mean, covariance) − log N(0, I), up to a constant, as a linear function of the features."""
     natural, eye = _natural(mean, covariance), np.eye(len(mean))
     quadratic = (eye - natural[:, :-1]) * (1 - eye / 2)

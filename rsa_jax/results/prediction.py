@@ -23,8 +23,10 @@ from rsa_jax.game.dice import seed_key
 from rsa_jax.game.replay import History, choices, relive
 from rsa_jax.game.trial import as_seen
 from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
-from rsa_jax.runner.plan import Plan, Structure, choose_methods
+from rsa_jax.runner.methods import choose_methods
+from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.preflight import try_user_code
+from rsa_jax.runner.structure import Structure
 
 FIELDS = ("role", "target", "utterance", "response", "partner", "community", "context")
 UNKNOWN = "unknown"

@@ -99,7 +99,7 @@ class Result:
         by: str | Sequence[str] | None = None,
         kind: str | None = None,
     ) -> "Figure":
-        """The means with 95% intervals. A sweep is drawn `by` one or two parameters, as curves or a heatmap."""
+        """Means with 95% intervals. A sweep is drawn `by` one or two parameters, as curves or heatmap."""
         from rsa_jax.results.plots import plot_sweep
 
         if measures is None:

@@ -1,6 +1,7 @@
 """The files of an output folder."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ MOST_CURVES = 40
 UNPLOTTED = ("in_group_accuracy", "out_group_accuracy", "time_to_consensus", "jump", "generalisation")
 
 
+@cache
 def provenance() -> dict[str, Any]:
     return {"format": FORMAT} | {name: version(name) for name in ("rsa_jax", "jax", "numpyro", "numpy")}
 

@@ -243,7 +243,7 @@ class Tables:
 
     def _runs(self, shard: Shard, games: Games) -> dict[str, Any]:
         curves = measure(games, shard.plan.structure.experiment.measures)
-        values = np.concatenate([curve.values for curve in curves], axis=1)
+        values = np.concatenate([curve.values for curve in curves], axis=1, dtype=float)
         cells = {
             "run": np.arange(len(values), dtype=np.int32)[:, None],
             "measure": np.concatenate(

@@ -32,10 +32,11 @@ class Games:
 
     @cached_property
     def length(self) -> ByTrial:
-        # Through the transpose, the result keeps runs adjacent in memory, which makes sums over trials fast.
-        return self.world.lengths.take(np.moveaxis(self.trials.utterance, 0, -1), mode="wrap").transpose(
-            4, 0, 1, 2, 3
-        )
+        # Utterances are in order of length, and a few comparisons are much faster than a lookup.
+        length = np.ones_like(self.trials.utterance)
+        for step in np.repeat(np.arange(1, len(self.world.lengths)), np.diff(self.world.lengths)).tolist():
+            length += self.trials.utterance >= step
+        return length
 
     @cached_property
     def correct(self) -> Bool[np.ndarray, "run episode pair block trial"]:
@@ -59,6 +60,8 @@ class Games:
         counted = self.played & where
         if values.dtype.kind == "f":
             counted = counted & ~np.isnan(values)
+        if counted.all() and values.dtype.kind != "f" and values.shape[2] * values.shape[4] == 1:
+            return values[:, :, 0, :, 0].astype(np.float32)  # Whole numbers, so still exact.
         if counted.all():
             return values.sum(axis=(2, 4), dtype=float) / (values.shape[2] * values.shape[4])
         counted = np.broadcast_to(counted, values.shape)

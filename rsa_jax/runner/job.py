@@ -11,10 +11,12 @@ from rsa_jax.experiment.schema import Experiment
 from rsa_jax.game.run import Cast, Game
 from rsa_jax.game.states import most_states
 from rsa_jax.runner.kernels import BANK_GROUPS, WORK_PER_SECOND, bytes_per_run, work
-from rsa_jax.runner.plan import Plan, Structure, choose_methods
+from rsa_jax.runner.methods import choose_methods
+from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.settling import Pilot, Settled
 from rsa_jax.runner.shards import OK, Shard
+from rsa_jax.runner.structure import Structure
 
 #: Settings are finished and written a page at a time, which keeps the grid's order in flat memory.
 PAGE = 4096
@@ -39,7 +41,7 @@ class Job:
         for number, structure in enumerate(self.structures):
             try_user_code(structure, check_values=len(self.settings) == 1)
             rows = np.flatnonzero(self.settings.structure == number)
-            methods, which = choose_methods(structure, self.settings.numbers(rows))
+            methods, which = choose_methods(structure, self.settings.numbers(rows), playing=True)
             self.plan_of[rows] = len(self.plans) + which
             self.plans += [Plan(structure, method) for method in methods]
         self.runs = 1 if experiment.exact else experiment.runs

@@ -115,7 +115,11 @@ class Sums(NamedTuple):
 
 def add_up(curves: list[Curve], settings: int) -> Sums:
     """The sums of curves whose runs come setting by setting."""
-    parts = [_moments(curve.values.T.reshape(len(curve.episodes), settings, -1)) for curve in curves]
+    parts = []
+    for curve in curves:
+        cells = curve.values.T.reshape(len(curve.episodes), settings, -1)
+        step = max(1, 2**16 // cells[0].size)  # A piece at a time stays in the cache.
+        parts += [_moments(cells[start : start + step].astype(float)) for start in range(0, len(cells), step)]
     return Sums(
         np.concatenate([np.full(len(curve.episodes), curve.name) for curve in curves]),
         np.concatenate([curve.episodes for curve in curves]),

@@ -11,7 +11,7 @@ from rsa_jax.errors import InputError, RsaJaxError
 from rsa_jax.inference.enumeration import lexicon_sites
 from rsa_jax.model.rules import Observation, View, context_prior
 from rsa_jax.model.theory import build_theory
-from rsa_jax.runner.plan import Structure
+from rsa_jax.runner.structure import Structure
 
 DRAWS = 64
 

@@ -11,7 +11,8 @@ from rsa_jax.game.schedule import OPEN
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.kernels import choose_layout, play_runs
 from rsa_jax.runner.measures import Curve, add_up
-from rsa_jax.runner.plan import Numbers, Plan
+from rsa_jax.runner.methods import Numbers
+from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.shards import OK, as_games
 
 #: How far a curve may move, beyond two standard errors of the comparison, at four times the effort.

@@ -12,7 +12,8 @@ from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.games import Games
 from rsa_jax.runner.kernels import Layout, choose_layout, play_runs
 from rsa_jax.runner.measures import Sums, add_up, length_and_accuracy, measure
-from rsa_jax.runner.plan import Numbers, Plan
+from rsa_jax.runner.methods import Numbers
+from rsa_jax.runner.plan import Plan
 
 OK = "ok"
 #: A run whose beliefs typically rest on fewer effective lexicons is played again with more.

@@ -1,0 +1,113 @@
+"""An experiment apart from its traced numbers: what all the settings of a numeric grid share."""
+
+import functools
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rsa_jax.experiment.checks import extremes, stage
+from rsa_jax.experiment.code import with_functions
+from rsa_jax.experiment.schema import DOORS, Experiment
+from rsa_jax.game import pairings
+from rsa_jax.game.dice import Use, host_generator
+from rsa_jax.game.run import Cast
+from rsa_jax.game.schedule import Design, build_schedule, lay_out
+from rsa_jax.inference.belief import Horizon
+from rsa_jax.inference.sites import Sites, read_sites
+from rsa_jax.model.theory import build_theory
+
+
+class Structure:
+    """An experiment apart from its traced numbers, with its users' functions imported."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        loaded = with_functions(experiment)
+        # A new wrapper compiles anew, since a function may read globals that have changed since last time.
+        fresh = {name: functools.partial(getattr(loaded, name)) for name in DOORS if loaded.is_code(name)}
+        self.experiment = loaded.model_copy(update=fresh)
+        self.world, self.society = stage(experiment)
+        self.schedule = build_schedule(experiment, self.world)
+        self.design: Design | None = None
+        if experiment.design:
+            self.design = lay_out(experiment.design, self.society, self.schedule)
+
+    @cached_property
+    def params(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(value, np.float32) for name, value in self.experiment.numbers().items()}
+
+    @cached_property
+    def sites(self) -> Sites:
+        prior = build_theory(self.experiment, self.world).prior
+        if not self.experiment.is_code("prior"):
+            return _built_in_sites(prior, self.world)
+        return read_sites(prior, self.world, self.params)
+
+    @cached_property
+    def fixed_pairs(self) -> np.ndarray | None:
+        if self.design:
+            return self.design.pairs
+        return (
+            None
+            if pairings.is_random(self.experiment)
+            else pairings.draw_pairs(self.experiment, self.society, 0)
+        )
+
+    @cached_property
+    def horizon(self) -> Horizon:
+        society, pairs = self.society, self.fixed_pairs
+        revisits = society.episodes > 1
+        if pairs is not None:
+            met = np.sort(pairs[pairs[..., 0] < len(society.agents)], axis=-1)
+            revisits = len(np.unique(met, axis=0)) < len(met)
+        return Horizon(
+            episodes=society.episodes,
+            trials=self.schedule.trials,
+            communities=tuple((np.bincount(society.membership) / len(society.agents)).tolist()),
+            revisits=revisits,
+            strangers=self.experiment.post_test
+            or self.experiment.is_code("utility")
+            or self.experiment.is_code("listener"),
+            hidden=self.experiment.unknown_from is not None,
+        )
+
+    @property
+    def pairs_per_episode(self) -> int:
+        return self.design.pairs.shape[1] if self.design else len(self.society.agents) // 2
+
+    @property
+    def trials_per_run(self) -> int:
+        return self.society.episodes * self.pairs_per_episode * self.schedule.trials
+
+    def cast(self, runs: np.ndarray) -> Cast:
+        """The cast of these runs. What differs between runs has them on its first axes."""
+        experiment, society = self.experiment, self.society
+
+        def each_run(draw: Any) -> np.ndarray:
+            distinct, places = np.unique(runs, return_inverse=True)
+            return np.stack([draw(run) for run in distinct.tolist()])[places]
+
+        pairs = self.fixed_pairs
+        if pairs is None:
+            pairs = each_run(lambda run: pairings.draw_pairs(experiment, society, run))
+        own = {name: each_run(functools.partial(self._own_values, name)) for name in experiment.vary}
+        return Cast(pairs, np.array(society.membership, np.int32), own, self.design and self.design.script)
+
+    def _own_values(self, name: str, run: int) -> np.ndarray:
+        variation, agents = self.experiment.vary[name], len(self.society.agents)
+        rng = host_generator(self.experiment.seed, Use.PARAMETER, run, *name.encode())
+        if variation.lognormal:
+            median, sd = variation.lognormal
+            values = np.clip(median * rng.lognormal(0, sd, agents), *extremes(variation))
+        elif variation.uniform:
+            values = rng.uniform(*variation.uniform, agents)
+        else:
+            values = np.array(
+                variation.agents or np.take(variation.communities or (), self.society.membership)
+            )
+        return values.astype(np.float32)
+
+
+@functools.cache
+def _built_in_sites(prior: Any, world: Any) -> Sites:
+    return read_sites(prior, world, Experiment().numbers())
