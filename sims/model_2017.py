@@ -78,6 +78,4 @@ claim(
     round(max(plotted), 2) <= 0.05,
     "panel B within {:.3f}, C within {:.3f}".format(*plotted),
 )
-print(
-    f"reduction's accuracy, not in the paper, differs by up to {gap('reduction', 'accuracy'):.3f}"
-)
+print(f"reduction's accuracy, not in the paper, differs by up to {gap('reduction', 'accuracy'):.3f}")

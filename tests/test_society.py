@@ -81,6 +81,12 @@ def test_bad_designs_name_their_line(rows, message, tmp_path):
         rsa_jax.load("community", design=tmp_path / "design.csv", agents=["a", "b", "c"])
 
 
+def test_two_spellings_of_an_agent_are_refused(tmp_path):
+    (tmp_path / "edges.csv").write_text("from,to\nAnn,bob\nann,cat\n")
+    with pytest.raises(rsa_jax.InputError, match="may be one agent"):
+        rsa_jax.load("community", edges=tmp_path / "edges.csv", episodes=2)
+
+
 def history_of(trials, agent):
     own = trials[(trials["speaker"] == agent) | (trials["listener"] == agent)]
     spoke = own["speaker"] == agent

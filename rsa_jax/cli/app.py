@@ -22,6 +22,8 @@ for command in (simulation.show, simulation.run, simulation.sweep, analyze, fit)
 
 
 def main() -> None:
+    # `show` writes TOML, which is UTF-8 in any locale.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app(prog_name="rsa-jax")
     except RsaJaxError as error:

@@ -110,6 +110,7 @@ def applies(experiment: Experiment, name: str) -> bool:
         "contact": topology == "communities",
         "contact_from": topology == "communities",
         "grid_mode": bool(experiment.grid),
+        **dict.fromkeys(("blocks", "swap_roles"), not (experiment.design and experiment.design[0].block)),
     }.get(name, True)
 
 

@@ -1,5 +1,6 @@
 """Edge lists, graphs and designs from outside, turned into keys of the experiment itself."""
 
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,11 @@ def _name_agents(values: dict[str, Any], given: dict[str, Any], mentioned: list[
     """Unless the agents are given, they are those mentioned: numbers in order, names as they come."""
     if "agents" not in given:
         names = list(dict.fromkeys(mentioned))
+        spellings: dict[str, str] = {}
+        for name in names:
+            first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if first != name:
+                raise InputError(f"{first!r} and {name!r} may be one agent; spell them alike, or list agents")
         if all(name.isdecimal() for name in names):
             names.sort(key=int)
         counted = names == [str(number) for number in range(1, len(names) + 1)]

@@ -13,9 +13,9 @@ from rsa_jax.runner.kernels import choose_layout, play_runs
 from rsa_jax.runner.measures import Curve, add_up
 from rsa_jax.runner.methods import Numbers
 from rsa_jax.runner.plan import Plan
-from rsa_jax.runner.shards import OK, as_games
+from rsa_jax.runner.shards import MOST_EFFORT, OK, as_games
 
-#: How far a curve may move, beyond two standard errors of the comparison, at four times the effort.
+#: How far a curve may move, beyond three standard errors of the comparison, at four times the effort.
 TOLERANCE = 0.02
 #: The pilot has about this many trials in each block, however many runs were asked for.
 PILOT_TRIALS = 128
@@ -74,7 +74,9 @@ def settle(pilot: Pilot, devices: Devices) -> Settled:
         cells = np.arange(shifts.shape[1])
         sums = add_up([Curve("shift", shifts, cells, cells)], 1)
         gap = float(np.abs(sums.mean).max())
-        if (np.abs(sums.mean) <= TOLERANCE + 2 * np.nan_to_num(sums.se)).all():
+        if (np.abs(sums.mean) <= TOLERANCE + 3 * np.nan_to_num(sums.se)).all():
             return Settled(effort, gap, OK)
         effort *= 4
+        if effort > MOST_EFFORT:
+            break
     return Settled(effort // 4, gap, f"did not settle: curves still moved by {gap:.2f} at effort {effort}")

@@ -18,6 +18,8 @@ from rsa_jax.runner.plan import Plan
 OK = "ok"
 #: A run whose beliefs typically rest on fewer effective lexicons is played again with more.
 LEAST_ESS = 4
+#: No effort is raised beyond this, where one run takes most of a second.
+MOST_EFFORT = 2**18
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def compute(shard: Shard, devices: Devices) -> Computed:
         layout = choose_layout(plan, *shard.full, devices)
         played, cast = play_runs(plan, shard.numbers, runs, layout, devices, shard.size)
     redone = np.zeros(settings, int)
-    if plan.method.engine in ("bank", "particles") and plan.structure.experiment.effort is None:
+    automatic = plan.method.engine in ("bank", "particles") and plan.structure.experiment.effort is None
+    if automatic and plan.method.effort < MOST_EFFORT:
         redone = _redo(shard, runs, played, devices)
     games = as_games(plan, played, cast, shard.numbers)
     status, broken = np.full(settings, OK, object), _broken(games).reshape(settings, -1)
