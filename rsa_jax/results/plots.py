@@ -159,25 +159,21 @@ def plot_sweep(
     if len(by) > 2 or kind not in (None, "curves", "heatmap"):
         raise InputError("a plot takes one or two parameters, and its kind is 'curves' or 'heatmap'")
     others = [name for name in varied if name not in by]
+    few = all(levels[name] <= most for name, most in zip(by, (MOST_LINES, 4), strict=False))
+    curves = kind == "curves" or not by or (kind is None and few and not others)
+    final = summary if curves else last_cells(summary)
     if others:
         title = f"{title or ''}\nmean over {', '.join(others)}"
-        summary = (
-            summary.groupby([*by, "measure", "episode", "block"], sort=False, as_index=False)["mean"]
-            .mean()
-            .assign(se=0.0)
-        )
-    few = all(levels[name] <= most for name, most in zip(by, (MOST_LINES, 4), strict=False))
-    if kind == "curves" or not by or (kind is None and few and not others):
-        return plot_summary(summary, title, by)
-    final = last_cells(
-        summary.sort_values(["episode", "block"], kind="stable") if others and few else summary
-    )
+        cell = [*by, "measure", *["episode", "block"] * curves]
+        final = final.groupby(cell, sort=False, as_index=False)["mean"].mean().assign(se=0.0)
+    if curves:
+        return plot_summary(final, title, by)
     measures = list(dict.fromkeys(final["measure"]))
     columns = min(3, len(measures))
     with panels(-(-len(measures) // columns), columns, title) as (figure, axes):
         for ax, name in zip(axes.flat, measures, strict=False):
             rows = final[final["measure"] == name]
-            label = f"{name}, last block" if name in ("length", "accuracy") else name
+            label = f"{name}, at the end"
             if len(by) == 2:
                 draw_heat_map(ax, rows, by[0], by[1], label)
             else:

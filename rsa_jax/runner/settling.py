@@ -79,4 +79,8 @@ def settle(pilot: Pilot, devices: Devices) -> Settled:
         effort *= 4
         if effort > MOST_EFFORT:
             break
-    return Settled(effort // 4, gap, f"did not settle: curves still moved by {gap:.2f} at effort {effort}")
+    return Settled(
+        effort // 4,
+        gap,
+        f"did not settle: curves still moved by {gap:.2f} at effort {effort} (set effort to skip this check)",
+    )
