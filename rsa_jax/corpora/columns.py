@@ -48,7 +48,7 @@ def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str
     for name, aliases in ALIASES.items():
         if name in named:
             continue
-        candidates = _columns_called(free, [name]) or _columns_called(free, aliases)
+        candidates = columns_called(free, [name]) or columns_called(free, aliases)
         if len(candidates) > 1:
             options = " and ".join(map(repr, candidates))
             raise InputError(
@@ -66,7 +66,7 @@ def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str
     return {name: found[name] for name in ALIASES if name in found}
 
 
-def _columns_called(columns: list[str], names: list[str] | tuple[str, ...]) -> list[str]:
+def columns_called(columns: list[str], names: list[str] | tuple[str, ...]) -> list[str]:
     return [column for column in columns if _bare(column) in map(_bare, names)]
 
 

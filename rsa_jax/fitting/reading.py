@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from rsa_jax.corpora.cells import MISSING, ROLES, flags, labels, refuse, whole_numbers
-from rsa_jax.corpora.columns import ALIASES, _columns_called, expected_names, find_columns
+from rsa_jax.corpora.columns import ALIASES, columns_called, expected_names, find_columns
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.results.result import Result
 from rsa_jax.results.storage import read_parts
@@ -102,7 +102,7 @@ def _find(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
     usual = {name: column for name, column in named.items() if name in ALIASES}
     # A corpus needs blocks; a replay needs only the order of its trials.
     free = [column for column in table if column not in usual.values()]
-    blocked = usual.get("block", _columns_called(free, ["block", *ALIASES["block"]]))
+    blocked = usual.get("block", columns_called(free, ["block", *ALIASES["block"]]))
     if blocked:
         columns = find_columns(table, usual)
     else:
@@ -110,7 +110,7 @@ def _find(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
         del columns["block"]
     for name, aliases in EXTRA.items():
         wanted = [named[name]] if name in named else [name, *aliases]
-        for column in _columns_called(list(table), wanted)[:1] or filter(None, [named.get(name)]):
+        for column in columns_called(list(table), wanted)[:1] or filter(None, [named.get(name)]):
             columns[name] = column
     require_columns(table, columns.values())
     for name in ("target", "response"):
