@@ -23,14 +23,6 @@ def _core_cache_bytes() -> int:
     return int(CACHE_SIZE_FILE.read_text().strip().rstrip("K")) * 1024 if CACHE_SIZE_FILE.exists() else 2**20
 
 
-def quick_cpu_compilation() -> dict[str, Any]:
-    """XLA options that halve the time to compile our kernels, and do not slow them."""
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
-
-
 class Devices:
     """Runs kernels from threads, since XLA seldom uses a second core by itself."""
 

@@ -12,7 +12,7 @@ from jax import Array
 
 from rsa_jax.game.dice import seed_key
 from rsa_jax.game.run import Cast, Game, Run, play_run
-from rsa_jax.runner.devices import Devices, quick_cpu_compilation
+from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.plan import Plan
 
 #: Run k shares its banks with runs k ± 32, k ± 64, ..., so a small job shares none.
@@ -120,7 +120,8 @@ def play_runs(
 
 @cache
 def _compiled(accelerated: bool) -> Callable[..., Run]:
-    options = {} if accelerated else quick_cpu_compilation()
+    # On a CPU, the lower level compiles sooner and runs these kernels no slower.
+    options = {} if accelerated else {"xla_backend_optimization_level": 1}
     return jax.jit(_play, static_argnums=(0, 1, 2), compiler_options=options)
 
 
