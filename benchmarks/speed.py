@@ -178,7 +178,7 @@ def networks() -> None:
 
 
 def tangrams() -> None:
-    report("tangrams, 200 dyads, cold", cli("run", "tangrams"))
+    report("tangrams, 8 dyads at effort 512, cold", cli("run", "tangrams", "--runs", 8, "--set=effort=512"))
 
 
 JOBS = {job.__name__: job for job in (reduction, community, commands, grid, cores, networks, svi, tangrams)}
