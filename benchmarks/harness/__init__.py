@@ -1,0 +1,1 @@
+"""Timing, checking and reporting, whatever the job."""

@@ -1,0 +1,15 @@
+"""What is timed. A job is a function that yields rows as it measures them."""
+
+from harness.rows import Job
+from jobs.continuous import community, svi, tangrams
+from jobs.corpora import corpora
+from jobs.discrete import contexts, discount, grid, long, network, reduction
+from jobs.features import exact, predict, presets, societies, tables
+from jobs.fitting import fitting
+from jobs.scaling import cores, scaling
+
+_IN_ORDER = (
+    *(reduction, discount, contexts, long, grid, network, community, svi, tangrams),
+    *(presets, tables, exact, societies, predict, corpora, fitting, scaling, cores),
+)
+JOBS: dict[str, Job] = {job.__name__: job for job in _IN_ORDER}
