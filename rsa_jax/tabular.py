@@ -8,7 +8,6 @@ import statistics
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from os import PathLike
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import pandas as pd
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as pa_csv
 
 from rsa_jax.errors import InputError
+from rsa_jax.text import read_text
 
 DELIMITERS = (",", "\t", ";")
 SAMPLED_ROWS = 40
@@ -25,7 +25,6 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # Leading apostrophes are part of the pattern so that the escape can be undone.
 FORMULA = r"('*[=+\-@\t\r])"
-WRITTEN_FIELD = re.compile(rb'((?:"[^"]*")+|[^,\n]*)[,\n]')
 
 
 class _Row(NamedTuple):
@@ -42,7 +41,7 @@ def read_table(
     them. Without a header, columns are numbered from 0. `attrs` records the `path`, the
     `delimiter`, and how many `title_rows` and `blank_rows` were passed over.
     """
-    text = _read_text(path)
+    text = read_text(path)
     spellings = {name.casefold(): name for name in expected}
     delimiter = max(DELIMITERS, key=lambda each: _delimiter_score(text, each, spellings, header))
     every_row = list(_rows(text, delimiter, path))
@@ -114,53 +113,25 @@ def write_csv(frame: pd.DataFrame, file: str | PathLike[str] | BinaryIO, *, head
     pa_csv.write_csv(table, str(file) if isinstance(file, PathLike) else file, options)
 
 
-def read_written_csv(path: str | PathLike[str]) -> pd.DataFrame:
-    """The values that `write_csv` wrote. A column of whole floats comes back as integers."""
-    data = _read_bytes(path)
-    layout = pa_csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+def read_written_csv(path: str | PathLike[str], floats: Iterable[str] = ()) -> pd.DataFrame:
+    """What `write_csv` wrote. `floats` names the columns that are so even if whole or empty throughout."""
+    options = pa_csv.ConvertOptions(
+        column_types=dict.fromkeys(floats, pa.float64()),
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
     try:
-        names = pa_csv.open_csv(pa.BufferReader(data), parse_options=layout).schema.names
-        as_text = pa_csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        )
-        table = pa_csv.read_csv(pa.BufferReader(data), parse_options=layout, convert_options=as_text)
-    except (pa.ArrowInvalid, UnicodeDecodeError) as error:
+        table = pa_csv.read_csv(path, None, pa_csv.ParseOptions(newlines_in_values=True), options)
+        names = _unescape(pa.array(table.column_names, pa.string())).to_pylist()
+    except (pa.ArrowInvalid, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not a table that rsa-jax wrote: {str(error).splitlines()[0]}") from None
-    columns = []
-    for position, column in enumerate(table.columns):
-        first_row = pc.index(column.is_valid(), True).as_py()
-        field = next(
-            islice(WRITTEN_FIELD.finditer(data), (first_row + 1) * len(names) + position, None), None
-        )
-        is_text = first_row >= 0 and field is not None and field[1].startswith(b'"')
-        columns.append(_unescape(column) if is_text else _narrowest(column))
-    return pa.table(columns, names=_unescape(pa.array(names, pa.string())).to_pylist()).to_pandas()
-
-
-def _read_bytes(path: str | PathLike[str]) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _read_text(path: str | PathLike[str]) -> str:
-    advice = "save it as CSV in UTF-8"
-    try:
-        text = _read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; {advice}") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text; {advice}")
-    return text
+    columns = [_unescape(each) if pa.types.is_string(each.type) else each for each in table.columns]
+    return pa.table(columns, names=names).to_pandas()
 
 
 def _rows(text: str, delimiter: str, path: object = "", strict: bool = True) -> Iterator[_Row]:
-    lines = io.StringIO(text, newline=None)
+    lines = io.StringIO(text)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -213,7 +184,7 @@ def _has_unheaded_row_names(text: str, names: list[str], body: list[_Row]) -> bo
     """R's write.table starts each row with a quoted number that the header has no cell for."""
     if not body or any(len(row.cells) != len(names) + 1 or not row.cells[0].isdigit() for row in body):
         return False
-    return next(islice(io.StringIO(text, newline=None), body[0].line - 1, None)).startswith('"')
+    return next(islice(io.StringIO(text), body[0].line - 1, None)).startswith('"')
 
 
 def _rectangle(rows: list[_Row], first: list[str], path: object) -> pd.DataFrame:
@@ -272,12 +243,3 @@ def _to_arrow(column: pd.Series) -> pa.Array:
         return values.cast(pa.float64())
     is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
     return _escape(values) if is_text else values
-
-
-def _narrowest(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    for kind in (pa.int64(), pa.float64(), pa.bool_()):
-        try:
-            return column.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-    return _unescape(column)

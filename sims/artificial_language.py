@@ -91,6 +91,8 @@ def build_models(objects: list[str]) -> dict[str, rsa_jax.Model]:
         listener_alpha=2.0,
         epsilon=0.0,
         discount=0.95,
+        # Unset, it would be raised until the estimates stop moving, which takes many times as long.
+        effort=16,
     )
     counter = rsa_jax.load(
         "chai-arbitrariness", **game, agent=Counting, discount=1.0, parameters={"smoothing": 0.1}

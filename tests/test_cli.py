@@ -1,10 +1,13 @@
 """The command line and its output folder."""
 
+import time
+
 import pandas as pd
 import pytest
 from support import ROOT, command
 
 import rsa_jax
+from rsa_jax.results import progress, running
 
 
 def test_a_run_writes_a_folder_that_reruns_to_the_same_bytes(tmp_path):
@@ -16,6 +19,7 @@ def test_a_run_writes_a_folder_that_reruns_to_the_same_bytes(tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(folder / "summary.csv"), expected.summary)
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "trials"), expected.trials)
     assert (folder / "figure.png").read_bytes().startswith(b"\x89PNG")
+    assert not list(folder.glob(".*"))
     entries = list((tmp_path / "cache").glob("*-cache"))
     assert entries
     for entry in entries:
@@ -63,6 +67,30 @@ def test_saving_opening_and_overwriting(tmp_path):
     rsa_jax.simulate("arbitrariness", runs=20, out=tmp_path, overwrite=True)
     assert not (tmp_path / "beliefs").exists()
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_finished_command_is_shown_again_but_not_its_copy(tmp_path, monkeypatch):
+    first = rsa_jax.simulate("arbitrariness", runs=20, out=tmp_path / "first")
+    copy = first.save(tmp_path / "copy")
+    monkeypatch.delattr(running, "compute")
+    again = rsa_jax.simulate("arbitrariness", runs=20, out=tmp_path / "first")
+    pd.testing.assert_frame_equal(again.summary, first.summary)
+    with pytest.raises(rsa_jax.InputError, match="another command"):
+        rsa_jax.simulate("arbitrariness", runs=20, out=copy)
+
+
+def test_the_progress_bar_shows_only_on_long_jobs_where_it_is_wanted(monkeypatch, capsys):
+    monkeypatch.setenv("TERM", "xterm")
+
+    def shown(wanted, quiet_seconds):
+        monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
+        with progress.progress_bar("[my] job", 8, wanted) as advance:
+            advance(2)
+            time.sleep(0.2)
+        return capsys.readouterr().err
+
+    assert "[my] job" in (bar := shown(True, 0)) and "25%" in bar
+    assert shown(True, 60) == shown(False, 0) == shown(None, 0) == ""
 
 
 def test_a_folder_stored_in_format_1_opens_whole():

@@ -77,8 +77,8 @@ def test_without_a_header(read):
     ("content", "cause"),
     [
         ("\n\n", "is empty"),
-        ("game,text\n1,café\n".encode("cp1252"), "line 2: not UTF-8"),
-        ("game,text\n1,a\n".encode("utf-16-le"), "not UTF-8"),
+        ("game,text\n1,café\n".encode("cp1252"), "not UTF-8"),
+        ("game,text\n1,a\n".encode("utf-16"), "not UTF-8"),
         ("game,Game\n1,2\n", "two columns named 'game'"),
         ("game,text\n1,a\n2,b,c\n", "line 3: 3 cells where 2"),
         ("game,text\n1,a\n2\n", "line 3: 1 cells where 2"),
@@ -135,7 +135,7 @@ def test_written_values_come_back(tmp_path):
     frame = pd.DataFrame(
         {
             "=name": texts,
-            "code": [None, "007", "1", "2", "3", "4", "5", "6"],
+            "code": [None, "007", "1", "2", "3", "4", "5", "x"],
             "level": pd.Categorical(texts),
             "alpha": pd.Categorical([0.5, 2.0] * 4),
             "mean": [0.1 + 0.2, 1 / 3, -1e-300, np.nan, 1e22, np.inf, 2.0, np.pi],
@@ -147,7 +147,7 @@ def test_written_values_come_back(tmp_path):
     )
     write_csv(frame, tmp_path / "out.csv")
     expected = frame.astype({"level": str, "alpha": float, "single": float})
-    pd.testing.assert_frame_equal(read_written_csv(tmp_path / "out.csv"), expected, check_exact=True)
+    pd.testing.assert_frame_equal(read_written_csv(tmp_path / "out.csv", ["se"]), expected, check_exact=True)
 
 
 def test_pieces_append_and_formulas_stay_text():

@@ -1,9 +1,11 @@
 """The `analyze` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from rsa_jax.cli.options import Out, Overwrite, default_folder, layout
 
 if TYPE_CHECKING:
     from rsa_jax.corpora.analysis import Analysis
@@ -11,17 +13,11 @@ if TYPE_CHECKING:
 SHOWN_ROWS = 48
 
 
-def _layout(meaning: str, metavar: str = "COLUMN") -> Any:
-    return typer.Option(help=meaning, metavar=metavar, show_default=False)
-
-
 def analyze(
     context: typer.Context,
     corpus: Annotated[Path, typer.Argument(help="A refbank folder, or a CSV or TSV file of messages.")],
-    out: Annotated[Path | None, typer.Option(help="The folder to write. Default: results/NAME.")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the results in that folder.")
-    ] = False,
+    out: Out = None,
+    overwrite: Overwrite = False,
     by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Measure each value of this column apart.")
     ] = None,
@@ -33,27 +29,27 @@ def analyze(
     ] = False,
     permutations: Annotated[int, typer.Option(help="Shuffles in the entropy test; 0 skips it.")] = 200,
     seed: Annotated[int, typer.Option(help="The seed of those shuffles.")] = 0,
-    game: Annotated[str | None, _layout("The dyad or network.")] = None,
-    block: Annotated[str | None, _layout("The number of the round or repetition.")] = None,
-    text: Annotated[str | None, _layout("The message.")] = None,
-    trial: Annotated[str | None, _layout("The trial's number or id.")] = None,
-    target: Annotated[str | None, _layout("The object described; marks trials if --trial does not.")] = None,
-    role: Annotated[str | None, _layout("Whether the speaker or a listener wrote the message.")] = None,
-    episode: Annotated[str | None, _layout("The number of the partner, where partners change.")] = None,
-    room: Annotated[str | None, _layout("The room, where several pairs of a game play at once.")] = None,
+    game: Annotated[str | None, layout("The dyad or network.")] = None,
+    block: Annotated[str | None, layout("The number of the round or repetition.")] = None,
+    text: Annotated[str | None, layout("The message.")] = None,
+    trial: Annotated[str | None, layout("The trial's number or id.")] = None,
+    target: Annotated[str | None, layout("The object described; marks trials if --trial does not.")] = None,
+    role: Annotated[str | None, layout("Whether the speaker or a listener wrote the message.")] = None,
+    episode: Annotated[str | None, layout("The number of the partner, where partners change.")] = None,
+    room: Annotated[str | None, layout("The room, where several pairs of a game play at once.")] = None,
     speaker: Annotated[
-        str | None, _layout("The player who wrote the message, or the trial's speaker.")
+        str | None, layout("The player who wrote the message, or the trial's speaker.")
     ] = None,
-    listener: Annotated[str | None, _layout("The trial's listener.")] = None,
-    response: Annotated[str | None, _layout("The object that the listener chose.")] = None,
-    correct: Annotated[str | None, _layout("True where the listener chose the target.")] = None,
-    exclude: Annotated[str | None, _layout("True for trials to leave out.")] = None,
-    irrelevant: Annotated[str | None, _layout("True for messages to leave out.")] = None,
-    phase: Annotated[str | None, _layout("Reads post_test for descriptions written after the game.")] = None,
-    condition: Annotated[str | None, _layout("The condition, or a post-test's audience.")] = None,
-    speaker_role: Annotated[str | None, _layout("The role column's word for a speaker.", "VALUE")] = None,
-    listener_role: Annotated[str | None, _layout("The role column's word for a listener.", "VALUE")] = None,
-    trials_per_block: Annotated[int | None, _layout("For files that do not mark their trials.", "N")] = None,
+    listener: Annotated[str | None, layout("The trial's listener.")] = None,
+    response: Annotated[str | None, layout("The object that the listener chose.")] = None,
+    correct: Annotated[str | None, layout("True where the listener chose the target.")] = None,
+    exclude: Annotated[str | None, layout("True for trials to leave out.")] = None,
+    irrelevant: Annotated[str | None, layout("True for messages to leave out.")] = None,
+    phase: Annotated[str | None, layout("Reads post_test for descriptions written after the game.")] = None,
+    condition: Annotated[str | None, layout("The condition, or a post-test's audience.")] = None,
+    speaker_role: Annotated[str | None, layout("The role column's word for a speaker.", "VALUE")] = None,
+    listener_role: Annotated[str | None, layout("The role column's word for a listener.", "VALUE")] = None,
+    trials_per_block: Annotated[int | None, layout("For files that do not mark their trials.", "N")] = None,
 ) -> None:
     """Measure people's reference games as simulated ones are measured.
 
@@ -75,9 +71,8 @@ def analyze(
         listener_role=listener_role,
         trials_per_block=trials_per_block,
     )
-    folder = out or Path("results") / corpus.resolve().stem
-    result.save(folder, overwrite=overwrite)
-    typer.echo(f"{_overview(result)}\n\nWrote {folder}")
+    folder = result.save(out or default_folder(corpus.resolve().stem, overwrite), overwrite=overwrite)
+    typer.echo(f"{_overview(result)}\n\nwritten to {folder}")
 
 
 def _overview(result: "Analysis") -> str:

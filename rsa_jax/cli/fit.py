@@ -2,13 +2,22 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from rsa_jax.cli.simulation import Changes, Overwrite, Source, assignments, load_changed
-from rsa_jax.cli.startup import configure_jax
+from rsa_jax.cli.options import (
+    Changes,
+    Out,
+    Overwrite,
+    Source,
+    assignments,
+    default_folder,
+    layout,
+    load_changed,
+)
+from rsa_jax.cli.startup import starting
 from rsa_jax.errors import ComputeError, InputError
 
 COLUMNS = (
@@ -25,16 +34,12 @@ COLUMNS = (
 )
 
 
-def _column(meaning: str) -> Any:
-    return Option(help=meaning, metavar="COLUMN", show_default=False)
-
-
 def fit(
     options: typer.Context,
     experiment: Source,
     data: Annotated[Path, Argument(help="A run's folder, or a CSV or TSV file with a row for each trial.")],
     free: Annotated[list[str], Option(metavar="NAME[,NAME...]", help="The parameters to estimate.")],
-    out: Annotated[Path | None, Option(help="The folder to write. Default: results/NAME-fit.")] = None,
+    out: Out = None,
     overwrite: Overwrite = False,
     changes: Changes = None,
     method: Annotated[
@@ -52,18 +57,18 @@ def fit(
     steps: Annotated[int, Option(help="The most steps toward the maximum.")] = 150,
     folds: Annotated[int | None, Option(help="Also score held-out games, in this many folds.")] = None,
     seed: Annotated[int, Option(help="Seed of the engine's samples, the chains and the folds.")] = 0,
-    game: Annotated[str | None, _column("The dyad or network.")] = None,
-    episode: Annotated[str | None, _column("The number of the partner, where partners change.")] = None,
-    block: Annotated[str | None, _column("The number of the round or repetition.")] = None,
-    trial: Annotated[str | None, _column("The trial's number.")] = None,
-    speaker: Annotated[str | None, _column("The trial's speaker.")] = None,
-    listener: Annotated[str | None, _column("The trial's listener.")] = None,
-    target: Annotated[str | None, _column("The object described.")] = None,
-    text: Annotated[str | None, _column("The utterance.")] = None,
+    game: Annotated[str | None, layout("The dyad or network.")] = None,
+    episode: Annotated[str | None, layout("The number of the partner, where partners change.")] = None,
+    block: Annotated[str | None, layout("The number of the round or repetition.")] = None,
+    trial: Annotated[str | None, layout("The trial's number.")] = None,
+    speaker: Annotated[str | None, layout("The trial's speaker.")] = None,
+    listener: Annotated[str | None, layout("The trial's listener.")] = None,
+    target: Annotated[str | None, layout("The object described.")] = None,
+    text: Annotated[str | None, layout("The utterance.")] = None,
     response: Annotated[
-        str | None, _column("The object that the listener chose; empty for a time-out.")
+        str | None, layout("The object that the listener chose; empty for a time-out.")
     ] = None,
-    context: Annotated[str | None, _column("The objects on display.")] = None,
+    context: Annotated[str | None, layout("The objects on display.")] = None,
 ) -> None:
     """Fit an experiment's parameters to played games.
 
@@ -77,17 +82,12 @@ def fit(
     model = Model(loaded, ",".join(free), lapse=lapse, ranges=bounds, engine=engine)
     if not data.exists():
         raise InputError(f"no such file or folder: {data}")
-    stem = "".join(each if each.isalnum() else "-" for each in loaded.name)
-    out = out or Path("results", f"{stem}-fit")
-    if (
-        out.resolve() in (data.resolve(), data.resolve().parent)
-        and data.is_dir()
-        and (out / "trials").exists()
-    ):
+    out = out or default_folder(f"{loaded.name}-fit", overwrite)
+    if data.resolve() in (out.resolve(), out.resolve() / "trials") and (out / "trials").is_dir():
         raise InputError(f"{out} holds the data; choose another folder for the fit")
-    configure_jax()
-    from rsa_jax.fitting import estimation
-    from rsa_jax.results.folder import OutputFolder
+    with starting():
+        from rsa_jax.fitting import estimation
+        from rsa_jax.results.folder import OutputFolder
 
     warnings.simplefilter("ignore", estimation.ConvergenceWarning)
     with OutputFolder(out, overwrite) as folder:

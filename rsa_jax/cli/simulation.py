@@ -1,27 +1,21 @@
 """`list`, `show`, `run` and `sweep`."""
 
-import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from rsa_jax.cli.startup import configure_jax
+from rsa_jax.cli.options import Changes, Out, Overwrite, Source, assignments, default_folder, load_changed
+from rsa_jax.cli.startup import starting
 from rsa_jax.errors import ComputeError, InputError
 
 if TYPE_CHECKING:
     from rsa_jax.experiment.schema import Experiment
     from rsa_jax.results.result import Result
 
-Source = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's name or a TOML file.")]
-Changes = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a key; may be repeated.")
-]
 Runs = Annotated[int | None, Option(help="Dyads or networks for each setting.")]
 Seed = Annotated[int | None, Option(help="Seed of the random numbers.")]
 Exact = Annotated[bool, Option("--exact", help="Expected curves, with no sampling error.")]
-Out = Annotated[Path | None, Option(help="The output folder; by default one under results/.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace other results in the output folder.")]
 
 
 def list_presets() -> None:
@@ -84,25 +78,6 @@ def sweep(
     _execute(loaded, keep_trials, keep_runs, out, overwrite, scheduler)
 
 
-def assignments(option: str, texts: list[str] | None) -> dict[str, str]:
-    found = {}
-    for text in texts or ():
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not (name and equals and value):
-            raise InputError(f"{option} needs NAME=VALUE, not {text!r}")
-        if name in found:
-            raise InputError(f"{option} gives {name} twice")
-        found[name] = value
-    return found
-
-
-def load_changed(source: str, changes: list[str] | None, **options: Any) -> "Experiment":
-    from rsa_jax.experiment.loading import load, parse_value
-
-    values = {name: parse_value(text) for name, text in assignments("--set", changes).items()}
-    return load(source, **values | {name: value for name, value in options.items() if value is not None})
-
-
 def _execute(
     experiment: "Experiment",
     trials: bool,
@@ -114,18 +89,12 @@ def _execute(
     from rsa_jax.experiment.grid import expand
 
     expand(experiment)  # Refuses a bad grid before JAX is imported.
-    configure_jax()
-    from rsa_jax.results.folder import OutputFolder
-    from rsa_jax.results.running import execute, fingerprint, kept_tables
+    with starting():
+        from rsa_jax.results.running import execute, fingerprint, kept_tables
 
     kept = kept_tables(experiment, trials, runs)
-    if out is None:
-        stem = "".join(each if each.isalnum() else "-" for each in experiment.name) + "-sweep" * bool(
-            experiment.grid
-        )
-        stamp = fingerprint(experiment, kept)
-        names = (Path("results", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
-        out = next(name for name in names if overwrite or not OutputFolder(name, fingerprint=stamp).taken)
+    name = experiment.name + "-sweep" * bool(experiment.grid)
+    out = out or default_folder(name, overwrite, fingerprint(experiment, kept))
     _report(execute(experiment, kept, out, overwrite, scheduler, None))
 
 

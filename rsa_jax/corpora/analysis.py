@@ -17,8 +17,9 @@ from rsa_jax.corpora.reduction import most_reduced, reduction_rates
 from rsa_jax.corpora.sharing import alignment, overlap, overlap_with_previous
 from rsa_jax.corpora.utterances import Tokenizer, content_words, words
 from rsa_jax.errors import InputError
+from rsa_jax.results import storage
+from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.summary import TRIAL_MEASURES, summarize
-from rsa_jax.tabular import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,21 +61,16 @@ class Analysis:
         measures = summary["measure"].mask(is_alone, "post_test_" + summary["measure"])
         return plot_summary(summary.assign(measure=measures), title=self.name)
 
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the tables, the trials, the figure and the report."""
-        from rsa_jax.results.folder import OutputFolder
-
-        with OutputFolder(Path(folder), overwrite=overwrite) as output:
-            self._write(output.staging)
+        with OutputFolder(Path(folder), overwrite) as output:
+            for name, table in self.tables.items():
+                storage.write_table(output, name, table)
+            storage.write_part(output, "trials", 0, self.trials)
+            output.write_text("report.txt", self.corpus.describe() + "\n")
+            storage.write_figure(output, self.plot())
             output.publish()
-
-    def _write(self, folder: Path) -> None:
-        for name, table in self.tables.items():
-            write_csv(table, folder / f"{name}.csv")
-        (folder / "trials").mkdir()
-        self.trials.to_parquet(folder / "trials" / "part-0.parquet", index=False)
-        (folder / "report.txt").write_text(self.corpus.describe() + "\n", encoding="utf-8")
-        self.plot().savefig(folder / "figure.png")
+        return Path(folder)
 
 
 def analyze(

@@ -154,8 +154,9 @@ def _levels_and_codes(experiment: Experiment) -> tuple[dict[str, list[Any]], dic
         numbers = []
         for value in values:
             if isinstance(value, float | int) and not isinstance(value, bool):
-                real = name in experiment.numbers() or name in ("contact", "rewire")
-                value = float(value) if real or not float(value).is_integer() else int(value)
+                value = (
+                    float(value) if experiment.is_real(name) or not float(value).is_integer() else int(value)
+                )
             numbers.append(found.setdefault(repr(value), (len(found), value))[0])
         levels[name], codes[name] = [value for _, value in found.values()], np.array(numbers, np.int32)
         if experiment.grid_mode == "product" and len(found) < len(values):
@@ -182,7 +183,7 @@ def _read_rows(path: Path, experiment: Experiment) -> tuple[dict[str, list[Any]]
     for name in table.columns:
         if name not in _sweepable(experiment):
             raise InputError(f"{path}, header: {unknown('column', name, _sweepable(experiment))}")
-        if name in experiment.numbers() or name in ("contact", "rewire"):
+        if experiment.is_real(name):
             columns[name] = parse_numbers(table, name).tolist()
         else:
             values = {

@@ -13,6 +13,7 @@ from rsa_jax.experiment.checks import REINFORCEMENT_PARAMETERS, applies, check
 from rsa_jax.experiment.code import functions, reference
 from rsa_jax.experiment.networks import embed_network
 from rsa_jax.experiment.schema import Experiment
+from rsa_jax.text import read_text
 
 PRESETS = Path(__file__).with_name("presets")
 #: The version of experiment files and output folders that this package writes.
@@ -103,13 +104,9 @@ def parse_value(text: str) -> Any:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     if not values:
         raise InputError(f"{path} sets no keys; start from `rsa-jax show PRESET`")
     provenance = values.get("provenance", {})

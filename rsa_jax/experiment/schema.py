@@ -158,6 +158,10 @@ class Experiment(Strict):
         """The parameters that model functions receive."""
         return {name: getattr(self, name) for name in TRACED} | self.parameters
 
+    def is_real(self, name: str) -> bool:
+        """Whether a key or parameter takes real numbers, so that 1 and 1.0 are one value."""
+        return name in TRACED or name in self.parameters or name in ("contact", "rewire")
+
     def is_code(self, name: str) -> bool:
         return is_code(getattr(self, name))
 

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rsa_jax.errors import InputError, unknown
+from rsa_jax.results.summary import CONTRASTS
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 STYLE: Any = {
@@ -24,7 +25,12 @@ STYLE: Any = {
     "legend.fontsize": 10,
 }
 LABELS = {"length": "words per utterance"}
-MOST_LINES = 10
+#: A sweep is drawn as curves up to this many lines in a panel, and rows of panels.
+MOST_CURVES = (10, 4)
+#: The measures that the default figure leaves out: always, from curves, and from maps of last values.
+UNPLOTTED = ("in_group_accuracy", "out_group_accuracy", "time_to_consensus", "jump", "generalisation")
+NOT_AS_CURVES = (*UNPLOTTED, *CONTRASTS)
+NOT_AS_MAPS = (*UNPLOTTED, "in_group_length", "out_group_length")
 
 
 class Plot(Figure):
@@ -146,9 +152,15 @@ def last_cells(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_sweep(
-    summary: pd.DataFrame, title: str | None = None, by: Sequence[str] | None = None, kind: str | None = None
+    summary: pd.DataFrame,
+    title: str | None = None,
+    by: Sequence[str] | None = None,
+    kind: str | None = None,
+    measures: Sequence[str] | None = None,
 ) -> Figure:
     """Curves if there are few settings; else each measure's last value over one or two parameters."""
+    if summary["mean"].isna().all():
+        raise InputError("there is nothing to plot, since no setting could be computed")
     swept = swept_columns(summary)
     levels = {name: summary[name].nunique() for name in swept}
     varied = sorted((name for name in swept if levels[name] > 1), key=lambda name: -levels[name])
@@ -159,15 +171,27 @@ def plot_sweep(
     if len(by) > 2 or kind not in (None, "curves", "heatmap"):
         raise InputError("a plot takes one or two parameters, and its kind is 'curves' or 'heatmap'")
     others = [name for name in varied if name not in by]
-    few = all(levels[name] <= most for name, most in zip(by, (MOST_LINES, 4), strict=False))
+    few = all(levels[name] <= most for name, most in zip(by, MOST_CURVES, strict=False))
     curves = kind == "curves" or not by or (kind is None and few and not others)
+    summary = summary[_wanted(summary["measure"], measures, curves) & summary["mean"].notna()]
     final = summary if curves else last_cells(summary)
     if others:
         title = f"{title or ''}\nmean over {', '.join(others)}"
         cell = [*by, "measure", *["episode", "block"] * curves]
         final = final.groupby(cell, sort=False, as_index=False)["mean"].mean().assign(se=0.0)
-    if curves:
-        return plot_summary(final, title, by)
+    return plot_summary(final, title, by) if curves else _plot_last_values(final, title, by)
+
+
+def _wanted(names: pd.Series, measures: Sequence[str] | None, curves: bool) -> pd.Series:
+    if measures is None:
+        return ~names.isin(NOT_AS_CURVES if curves else NOT_AS_MAPS)
+    measures = [measures] if isinstance(measures, str) else measures
+    for name in set(measures) - set(names):
+        raise unknown("measure", name, dict.fromkeys(names))
+    return names.isin(measures)
+
+
+def _plot_last_values(final: pd.DataFrame, title: str | None, by: Sequence[str]) -> Figure:
     measures = list(dict.fromkeys(final["measure"]))
     columns = min(3, len(measures))
     with panels(-(-len(measures) // columns), columns, title) as (figure, axes):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from pydantic import ValidationError
 
-from rsa_jax.errors import InputError, unknown
+from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import read_toml
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.results import storage
@@ -102,12 +102,7 @@ class Result:
         """Means with 95% intervals. A sweep is drawn `by` one or two parameters, as curves or heatmap."""
         from rsa_jax.results.plots import plot_sweep
 
-        if measures is None:
-            return plot_sweep(storage.worth_plotting(self.summary, kind), self.title, by, kind)
-        measures = [measures] if isinstance(measures, str) else list(measures)
-        for name in set(measures) - set(self.summary["measure"]):
-            raise unknown("measure", name, dict.fromkeys(self.summary["measure"]))
-        return plot_sweep(self.summary[self.summary["measure"].isin(measures)], self.title, by, kind)
+        return plot_sweep(self.summary, self.title, by, kind, measures)
 
     def plot_network(self, run: int = 1, target: str | None = None) -> "Figure":
         """One run's agents and meetings over time, coloured by each agent's latest utterance for `target`."""
@@ -119,10 +114,13 @@ class Result:
 
     def save(self, path: str | Path, overwrite: bool = False) -> Path:
         with OutputFolder(path, overwrite) as folder:
-            for name in self._saved:
-                for number, part in enumerate(self._parts(name)):
-                    storage.write_part(folder, name, number, part)
-            storage.finish(folder, self.experiment, self.provenance, [(self.summary, self.diagnostics)])
+            with storage.background_writer(folder) as write_part:
+                for name in self._saved:
+                    for number, part in enumerate(self._parts(name)):
+                        write_part(name, number, part)
+                storage.write_overview(folder, self.experiment, [(self.summary, self.diagnostics)])
+            storage.write_experiment(folder, self.experiment, self.provenance)
+            folder.publish()
         return Path(path)
 
     def _parts(self, name: str) -> Iterable[pd.DataFrame]:
@@ -150,21 +148,15 @@ def open_result(path: str | Path) -> Result:
         raise InputError(f"{path} {cause}")
     values = read_toml(path / "experiment.toml")
     provenance = values.pop("provenance", {})
+    provenance.pop(storage.FINGERPRINT, None)
     try:
         experiment = Experiment(**values)
     except ValidationError as error:
         raise InputError(f"{path / 'experiment.toml'} is damaged: {error.errors()[0]['msg']}") from None
-    reals = [name for name in experiment.grid if name in (*experiment.numbers(), "contact", "rewire")]
+    floats = [*filter(experiment.is_real, experiment.grid), "mean", "se", "settled_gap", "least_ess"]
 
     def read_csv(name: str) -> Iterator[pd.DataFrame]:
-        table = read_written_csv(path / f"{name}.csv")
-        yield table.astype(
-            {
-                column: float
-                for column in (*reals, "mean", "se", "settled_gap", "least_ess")
-                if column in table
-            }
-        )
+        yield read_written_csv(path / f"{name}.csv", floats)
 
     saved = [name for name in HOW_TO_KEEP if (path / name).is_dir()]
     tables: dict[str, Parts] = {name: partial(read_csv, name) for name in ("summary", "diagnostics")}

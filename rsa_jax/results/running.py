@@ -20,10 +20,11 @@ from rsa_jax.experiment.grid import with_grid
 from rsa_jax.experiment.loading import load, to_toml
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.results import storage
+from rsa_jax.results.details import Details
 from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.pages import page_tables
 from rsa_jax.results.progress import progress_bar
 from rsa_jax.results.result import Parts, Result, open_result
-from rsa_jax.results.tables import Tables
 from rsa_jax.runner.executors import Executor, open_executor
 from rsa_jax.runner.job import Job
 from rsa_jax.runner.measures import Sums
@@ -131,7 +132,7 @@ def _working(
 
 
 def _in_memory(job: Job, kept: list[str], scheduler: Any, progress: bool | None) -> Result:
-    tables = Tables(job)
+    details = Details(job)
     hold = bool(kept) and _count_trials(job) * (16 if job.experiment.record else 1) <= MOST_HELD_TRIALS
     with _working(job, scheduler, progress) as (executor, _):
         pilots = job.pilots()
@@ -140,28 +141,28 @@ def _in_memory(job: Job, kept: list[str], scheduler: Any, progress: bool | None)
         shards = [shard for page in pages for shard in page.shards]
         results = list(executor(compute, shards))
     in_turn = iter(results)
-    summaries, checks = zip(*(tables.page(page, in_turn, settled) for page in pages), strict=True)
+    summaries, checks = zip(*(page_tables(job, page, in_turn, settled) for page in pages), strict=True)
     failed = _failed(job, pd.concat(checks))
 
-    def details(name: str) -> Iterator[pd.DataFrame]:
+    def detail_parts(name: str) -> Iterator[pd.DataFrame]:
         good = [number for number, shard in enumerate(shards) if not failed[shard.rows].all()]
         if hold:
-            yield from (tables.detail(name, shards[number], results[number]) for number in good)
+            yield from (details.part(name, shards[number], results[number]) for number in good)
             return
         again = [replace(shards[number], keep_games=True) for number in good]
         with _working(job, None, progress) as (executor, _):
-            yield from map(partial(tables.detail, name), again, executor(compute, again))
+            yield from map(partial(details.part, name), again, executor(compute, again))
 
     parts: dict[str, Parts] = {"summary": lambda: summaries, "diagnostics": lambda: checks}
     if not job.experiment.exact:
-        parts |= {name: partial(details, name) for name in tables.details}
+        parts |= {name: partial(detail_parts, name) for name in details.tables}
     return Result(job.experiment, storage.provenance(), parts, kept)
 
 
 def _to_folder(
     job: Job, kept: list[str], folder: OutputFolder, executor: Executor, advance: Callable[[float], None]
 ) -> None:
-    tables, settled = Tables(job), _settle_once(job, folder, executor)
+    details, settled = Details(job), _settle_once(job, folder, executor)
 
     def numbered() -> Iterator[tuple[int, Shard]]:
         return enumerate(shard for page in job.pages(settled, bool(kept)) for shard in page.shards)
@@ -180,7 +181,7 @@ def _to_folder(
             return Computed(Sums(*arrays[:-3]), *arrays[-3:])
         computed = next(fresh)
         for name in kept:
-            storage.write_part(folder, name, number, tables.detail(name, shard, computed))
+            storage.write_part(folder, name, number, details.part(name, shard, computed))
         # The sums go last, and so mark the shard as done.
         folder.write(sums_name(number), lambda path: np.savez(path, *computed.sums, *computed[1:4]))
         return computed
@@ -188,8 +189,8 @@ def _to_folder(
     def pages() -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         first = 0
         for page in job.pages(settled, bool(kept)):
-            summary, diagnostics = tables.page(
-                page, map(result, itertools.count(first), page.shards), settled
+            summary, diagnostics = page_tables(
+                job, page, map(result, itertools.count(first), page.shards), settled
             )
             failed = _failed(job, diagnostics)
             for number, shard in enumerate(page.shards, first):
@@ -198,7 +199,9 @@ def _to_folder(
             first += len(page.shards)
             yield summary, diagnostics
 
-    storage.finish(folder, job.experiment, storage.provenance(), pages())
+    storage.write_overview(folder, job.experiment, pages())
+    storage.write_experiment(folder, job.experiment, storage.provenance())
+    folder.publish()
 
 
 def _settle_once(job: Job, folder: OutputFolder, executor: Executor) -> dict[int, Settled]:
@@ -206,7 +209,7 @@ def _settle_once(job: Job, folder: OutputFolder, executor: Executor) -> dict[int
     files = {row: folder.staging / f".settled/{row}.json" for row in pilots}
     missing = [row for row in pilots if not files[row].exists()]
     for row, found in zip(missing, executor(settle, (pilots[row] for row in missing)), strict=True):
-        folder.write(f".settled/{row}.json", partial(Path.write_text, data=json.dumps(found)))
+        folder.write_text(f".settled/{row}.json", json.dumps(found))
     return {row: Settled(*json.loads(file.read_text())) for row, file in files.items()}
 
 

@@ -1,11 +1,16 @@
 """The files of an output folder."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,12 +19,15 @@ from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import FORMAT, to_toml
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.results.folder import OutputFolder
-from rsa_jax.results.summary import CONTRASTS
 from rsa_jax.tabular import write_csv
 
-#: A sweep with more settings than this is drawn from each measure's last value.
-MOST_CURVES = 40
-UNPLOTTED = ("in_group_accuracy", "out_group_accuracy", "time_to_consensus", "jump", "generalisation")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+#: The key of an experiment.toml's provenance that identifies the command which wrote its folder.
+FINGERPRINT = "fingerprint"
+#: At most this many parts wait in memory to be written.
+MOST_WAITING = 4
 
 
 @cache
@@ -40,13 +48,39 @@ def part_name(table: str, number: int) -> str:
 
 def write_part(folder: OutputFolder, table: str, number: int, part: pd.DataFrame) -> None:
     arrow = pa.Table.from_pandas(part, preserve_index=False)
+    whole = [name for name, kind in part.dtypes.items() if isinstance(kind, np.dtype) and kind.kind in "ib"]
     # One index width, so that all parts have one schema however many categories each has.
+    categories = pa.dictionary(pa.int32(), pa.string())
     fields = [
-        each.with_type(pa.dictionary(pa.int32(), pa.string())) if pa.types.is_dictionary(each.type) else each
+        pa.field(
+            each.name, categories if pa.types.is_dictionary(each.type) else each.type, each.name not in whole
+        )
         for each in arrow.schema
     ]
+    # Whole numbers are written several times faster plain and without gaps, and zstd makes them smaller too.
+    options = {
+        "compression": "zstd",
+        "use_dictionary": [name for name in part if name not in whole],
+        "write_statistics": ["run"],
+    }
     arrow = arrow.cast(pa.schema(fields))
-    folder.write(part_name(table, number), lambda path: pq.write_table(arrow, path, write_statistics=["run"]))
+    folder.write(part_name(table, number), lambda path: pq.write_table(arrow, path, **options))
+
+
+@contextmanager
+def background_writer(folder: OutputFolder) -> Iterator[Callable[[str, int, pd.DataFrame], None]]:
+    """Gives a `write_part` that works on other cores. All is written when the block ends."""
+    waiting: deque[Future[None]] = deque()
+
+    def write(table: str, number: int, part: pd.DataFrame) -> None:
+        if len(waiting) == MOST_WAITING:
+            waiting.popleft().result()
+        waiting.append(threads.submit(write_part, folder, table, number, part))
+
+    with ThreadPoolExecutor(2) as threads:
+        yield write
+        for future in waiting:
+            future.result()
 
 
 def read_parts(folder: Path) -> Iterator[pd.DataFrame]:
@@ -57,25 +91,27 @@ def read_parts(folder: Path) -> Iterator[pd.DataFrame]:
             raise InputError(f"{file} is damaged: {error}") from None
 
 
-def worth_plotting(summary: pd.DataFrame, kind: str | None = None) -> pd.DataFrame:
-    """The measures of the default figure: curves where they can be drawn, else contrasts too."""
-    swept = list(summary.columns[: list(summary.columns).index("measure")])
-    levels = sorted((summary[name].nunique() for name in swept), reverse=True)
-    curves = kind == "curves" or (
-        kind is None and all(n <= most for n, most in zip(levels, (10, 4, *[1] * len(levels)), strict=False))
-    )
-    left_out = (*UNPLOTTED, *CONTRASTS) if curves else (*UNPLOTTED, "in_group_length", "out_group_length")
-    return summary[~summary["measure"].isin(left_out) & summary["mean"].notna()]
+def write_table(folder: OutputFolder, name: str, table: pd.DataFrame) -> None:
+    folder.write(f"{name}.csv", lambda path: write_csv(table, path))
 
 
-def finish(
-    folder: OutputFolder,
-    experiment: Experiment,
-    versions: Mapping[str, Any],
-    pages: Iterable[tuple[pd.DataFrame, pd.DataFrame]],
+def write_figure(folder: OutputFolder, figure: "Figure") -> None:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    # `savefig` would go through every artist twice.
+    folder.write("figure.png", FigureCanvasAgg(figure).print_png)
+
+
+def write_experiment(folder: OutputFolder, experiment: Experiment, versions: Mapping[str, Any]) -> None:
+    stamp = {FINGERPRINT: folder.fingerprint} if folder.fingerprint else {}
+    folder.write_text("experiment.toml", to_toml(experiment, {**versions, **stamp}))
+
+
+def write_overview(
+    folder: OutputFolder, experiment: Experiment, pages: Iterable[tuple[pd.DataFrame, pd.DataFrame]]
 ) -> None:
-    """Write the summary and diagnostics page by page, then the figure and the experiment, and publish."""
-    from rsa_jax.results.plots import last_cells, plot_sweep
+    """Write the summary and diagnostics page by page, and then their figure."""
+    from rsa_jax.results.plots import MOST_CURVES, last_cells, plot_sweep
 
     shown = []
     with (
@@ -85,12 +121,9 @@ def finish(
         for number, (summary, diagnostics) in enumerate(pages):
             write_csv(summary, summaries, header=number == 0)
             write_csv(diagnostics, checks, header=number == 0)
-            many = number > 0 or len(diagnostics) > MOST_CURVES
+            # A heat map needs only the last values, which keeps a large sweep's memory flat.
+            many = number > 0 or len(diagnostics) > math.prod(MOST_CURVES)
             shown.append(last_cells(summary).drop(columns=["n", "status"]) if many else summary)
-    rows = worth_plotting(pd.concat(shown))
-    if len(rows):
-        plot_sweep(rows, title(experiment)).savefig(folder.staging / "figure.png")
-    folder.write(
-        "experiment.toml", lambda path: path.write_text(to_toml(experiment, versions), encoding="utf-8")
-    )
-    folder.publish()
+    rows = pd.concat(shown)
+    if rows["mean"].notna().any():
+        write_figure(folder, plot_sweep(rows, title(experiment)))

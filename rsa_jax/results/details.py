@@ -1,4 +1,4 @@
-"""From the runner's arrays to the tables that users see, where all counts from 1 and goes by name."""
+"""The tables with a row for each run or trial, where all counts from 1 and goes by name."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -6,34 +6,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rsa_jax.experiment.code import reference
+from rsa_jax.results.pages import swept_values, union
 from rsa_jax.runner.games import Games
-from rsa_jax.runner.job import Job, Page
+from rsa_jax.runner.job import Job
 from rsa_jax.runner.measures import measure
-from rsa_jax.runner.settling import Settled
 from rsa_jax.runner.shards import OK, Computed, Shard
 
 AUDIENCES = ("in_group", "out_group")
 STRANGER, OTHER_COMMUNITY = "stranger", "other"
 
 
-class Tables:
-    """Builds a job's tables piece by piece. All pieces of a table have the same columns and categories."""
+class Details:
+    """Builds a job's tables part by part. All parts of a table have the same columns and categories."""
 
     def __init__(self, job: Job) -> None:
         self.job, structures = job, job.structures
         experiments = [each.experiment for each in structures]
         self.post_test = any(each.post_test for each in experiments)
         self.names = {
-            "object": _union(each.world.objects for each in structures),
-            "word": _union(each.world.words for each in structures),
-            "utterance": _union(each.world.utterances for each in structures),
-            "context": _union(each.world.context_names for each in structures),
-            "agent": _union([*(each.society.agents for each in structures), [STRANGER] * self.post_test]),
-            "community": _union(
+            "object": union(each.world.objects for each in structures),
+            "word": union(each.world.words for each in structures),
+            "utterance": union(each.world.utterances for each in structures),
+            "context": union(each.world.context_names for each in structures),
+            "agent": union([*(each.society.agents for each in structures), [STRANGER] * self.post_test]),
+            "community": union(
                 [*(each.society.communities for each in structures), [OTHER_COMMUNITY] * self.post_test]
             ),
-            "condition": _union(
+            "condition": union(
                 [
                     [row.condition for row in job.experiment.design or () if row.condition],
                     AUDIENCES * self.post_test,
@@ -47,102 +46,33 @@ class Tables:
             for each, structure in zip(experiments, structures, strict=True)
         )
         self.communities = self.post_test or any(len(each.society.communities) > 1 for each in structures)
-        self.guessed = _union(each.society.communities for each in structures if each.horizon.hidden)
-        #: The tables with a row for each run or trial that this job can give.
-        self.details: dict[str, Callable[[Shard, Games], dict[str, Any]]] = {
+        self.guessed = union(each.society.communities for each in structures if each.horizon.hidden)
+        #: The tables that this job can give.
+        self.tables: dict[str, Callable[[Shard, Games], dict[str, Any]]] = {
             "trials": self._trials,
             "runs": self._runs,
         }
         if "beliefs" in job.experiment.record:
-            self.details["beliefs"] = self._beliefs
+            self.tables["beliefs"] = self._beliefs
         if job.experiment.vary:
-            self.details["agents"] = self._agents
+            self.tables["agents"] = self._agents
 
-    def detail(self, name: str, shard: Shard, computed: Computed) -> pd.DataFrame:
+    def part(self, name: str, shard: Shard, computed: Computed) -> pd.DataFrame:
         """One shard's part of a table. A setting that failed has no rows."""
         assert computed.games is not None
-        columns = self.details[name](shard, computed.games)
+        columns = self.tables[name](shard, computed.games)
         place = columns.pop("run")
         setting, run = (
             np.divmod(place, len(shard.runs))
             if len(shard.rows) > 1
             else (np.zeros(len(place), np.int8), place)
         )
-        swept = {name: values.take(setting) for name, values in self.swept(shard.rows).items()}
+        swept = {name: values.take(setting) for name, values in swept_values(self.job, shard.rows).items()}
         table = pd.DataFrame(
             swept | {"run": (run + shard.runs.start + 1).astype(np.int32)} | columns, copy=False
         )
         good = computed.status == OK
         return table if good.all() else table[good[setting]].reset_index(drop=True)
-
-    def swept(self, rows: np.ndarray) -> dict[str, Any]:
-        columns = {}
-        for name, levels in self.job.settings.levels.items():
-            codes = self.job.settings.codes[name][rows]
-            if all(isinstance(level, int | float) for level in levels):
-                columns[name] = np.array(levels)[codes]
-            else:
-                columns[name] = pd.array([str(reference(level)) for level in levels], dtype="str").take(codes)
-        return columns
-
-    def page(
-        self, page: Page, results: Iterable[Computed], settled: Mapping[int, Settled]
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """A page's summary, and its diagnostics, which have a row for each setting."""
-        job, rows = self.job, np.array(page.rows)
-        methods = [plan.method for plan in job.plans]
-        facts = {
-            "status": np.full(len(rows), OK, object),
-            "engine": np.array([method.engine for method in methods])[job.plan_of[rows]],
-            "effort": np.array([method.effort for method in methods])[job.plan_of[rows]],
-            "settled_gap": np.full(len(rows), np.nan),
-            "least_ess": np.full(len(rows), np.inf),
-            "runs_redone": np.zeros(len(rows), int),
-        }
-        for row in settled.keys() & set(page.rows):
-            (
-                facts["effort"][row - rows[0]],
-                facts["settled_gap"][row - rows[0]],
-                facts["status"][row - rows[0]],
-            ) = settled[row]
-        totals: dict[int, tuple[np.ndarray, Any]] = {}
-        for shard, computed in zip(page.shards, results, strict=False):
-            at = shard.rows - rows[0]
-            facts["status"][at] = np.where(facts["status"][at] == OK, computed.status, facts["status"][at])
-            facts["least_ess"][at] = np.minimum(facts["least_ess"][at], computed.ess)
-            facts["runs_redone"][at] += computed.redone
-            totals[at[0]] = at, totals[at[0]][1].merge(computed.sums) if at[0] in totals else computed.sums
-        facts["least_ess"][np.isinf(facts["least_ess"])] = np.nan
-        diagnostics = pd.DataFrame(self.swept(rows) | facts).astype({"status": "str"})
-        return self._summary(rows, list(totals.values()), facts["status"]), diagnostics
-
-    def _summary(
-        self, rows: np.ndarray, totals: list[tuple[np.ndarray, Any]], status: np.ndarray
-    ) -> pd.DataFrame:
-        exact, good = self.job.experiment.exact, status == OK
-        names = _union([["length"], *(sums.names.tolist() for _, sums in totals)])
-        failed = np.flatnonzero(~good)
-        ones, nothing = np.ones_like(failed), np.full(len(failed), np.nan)
-        parts: list[tuple[np.ndarray, ...]] = [(failed, 0 * ones, ones, ones, nothing, nothing, 0 * ones)]
-        for at, sums in totals:
-            setting, cell = np.nonzero((sums.n > 0) & good[at, None])
-            codes = np.array([names.index(name) for name in sums.names])
-            se, n = (np.zeros(sums.n.shape), 0 * sums.n) if exact else (sums.se, sums.n)
-            cells = codes[cell], sums.episodes[cell], sums.blocks[cell]
-            parts.append((at[setting], *cells, *(each[setting, cell] for each in (sums.mean, se, n))))
-        setting, *columns = (np.concatenate(each) for each in zip(*parts, strict=True))
-        order = np.argsort(setting, kind="stable")
-        table = dict(
-            zip(
-                ("measure", "episode", "block", "mean", "se", "n"),
-                (each[order] for each in columns),
-                strict=True,
-            )
-        )
-        table["measure"] = pd.array(names, dtype="str").take(table["measure"])
-        if self.job.settings.levels:
-            table["status"] = pd.array(status, dtype="str").take(setting[order])
-        return pd.DataFrame(self.swept(rows[setting[order]]) | table, copy=False)
 
     def _named(self, kind: str, codes: np.ndarray, own: Iterable[str]) -> Any:
         """`codes` count along `own`; −1 is no value."""
@@ -313,7 +243,3 @@ def _flatten(
     return {
         name: np.broadcast_to(values, shape)[np.broadcast_to(kept, shape)] for name, values in columns.items()
     }
-
-
-def _union(lists: Iterable[Iterable[str]]) -> list[str]:
-    return list(dict.fromkeys(name for names in lists for name in names))

@@ -1,0 +1,52 @@
+"""The options that commands share, and how they are read."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from rsa_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from rsa_jax.experiment.schema import Experiment
+
+Source = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's name or a TOML file.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a key; may be repeated.")
+]
+Out = Annotated[Path | None, Option(help="The output folder; by default one under results/.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace other results in the output folder.")]
+
+
+def layout(meaning: str, metavar: str = "COLUMN") -> Any:
+    """An option that describes a user's file."""
+    return Option(help=meaning, metavar=metavar, show_default=False)
+
+
+def assignments(option: str, texts: list[str] | None) -> dict[str, str]:
+    found = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"{option} needs NAME=VALUE, not {text!r}")
+        if name in found:
+            raise InputError(f"{option} gives {name} twice")
+        found[name] = value
+    return found
+
+
+def load_changed(source: str, changes: list[str] | None, **options: Any) -> "Experiment":
+    from rsa_jax.experiment.loading import load, parse_value
+
+    values = {name: parse_value(text) for name, text in assignments("--set", changes).items()}
+    return load(source, **values | {name: value for name, value in options.items() if value is not None})
+
+
+def default_folder(name: str, overwrite: bool, fingerprint: str | None = None) -> Path:
+    """results/NAME, or the first of NAME-2, NAME-3, ... that holds no other command's results."""
+    from rsa_jax.results.folder import OutputFolder
+
+    stem = "".join(each if each.isalnum() or each == "_" else "-" for each in name)
+    paths = (Path("results", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
+    return next(path for path in paths if overwrite or not OutputFolder(path, fingerprint=fingerprint).taken)

@@ -1,0 +1,81 @@
+"""The summary and diagnostics of a page of settings, from the runner's sums."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rsa_jax.experiment.code import reference
+from rsa_jax.runner.job import Job, Page
+from rsa_jax.runner.settling import Settled
+from rsa_jax.runner.shards import OK, Computed
+
+
+def swept_values(job: Job, rows: np.ndarray) -> dict[str, Any]:
+    """The columns that say which setting each of these rows of the grid is."""
+    columns = {}
+    for name, levels in job.settings.levels.items():
+        codes = job.settings.codes[name][rows]
+        if all(isinstance(level, int | float) for level in levels):
+            columns[name] = np.array(levels)[codes]
+        else:
+            columns[name] = pd.array([str(reference(level)) for level in levels], dtype="str").take(codes)
+    return columns
+
+
+def page_tables(
+    job: Job, page: Page, results: Iterable[Computed], settled: Mapping[int, Settled]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A page's summary, and its diagnostics, which have a row for each setting."""
+    rows = np.array(page.rows)
+    methods = [plan.method for plan in job.plans]
+    facts = {
+        "status": np.full(len(rows), OK, object),
+        "engine": np.array([method.engine for method in methods])[job.plan_of[rows]],
+        "effort": np.array([method.effort for method in methods])[job.plan_of[rows]],
+        "settled_gap": np.full(len(rows), np.nan),
+        "least_ess": np.full(len(rows), np.inf),
+        "runs_redone": np.zeros(len(rows), int),
+    }
+    for row in settled.keys() & set(page.rows):
+        place = row - rows[0]
+        facts["effort"][place], facts["settled_gap"][place], facts["status"][place] = settled[row]
+    totals: dict[int, tuple[np.ndarray, Any]] = {}
+    for shard, computed in zip(page.shards, results, strict=False):
+        at = shard.rows - rows[0]
+        facts["status"][at] = np.where(facts["status"][at] == OK, computed.status, facts["status"][at])
+        facts["least_ess"][at] = np.minimum(facts["least_ess"][at], computed.ess)
+        facts["runs_redone"][at] += computed.redone
+        totals[at[0]] = at, totals[at[0]][1].merge(computed.sums) if at[0] in totals else computed.sums
+    facts["least_ess"][np.isinf(facts["least_ess"])] = np.nan
+    diagnostics = pd.DataFrame(swept_values(job, rows) | facts).astype({"status": "str"})
+    return _summary(job, rows, list(totals.values()), facts["status"]), diagnostics
+
+
+def _summary(
+    job: Job, rows: np.ndarray, totals: list[tuple[np.ndarray, Any]], status: np.ndarray
+) -> pd.DataFrame:
+    exact, good = job.experiment.exact, status == OK
+    names = union([["length"], *(sums.names.tolist() for _, sums in totals)])
+    failed = np.flatnonzero(~good)
+    ones, nothing = np.ones_like(failed), np.full(len(failed), np.nan)
+    parts: list[tuple[np.ndarray, ...]] = [(failed, 0 * ones, ones, ones, nothing, nothing, 0 * ones)]
+    for at, sums in totals:
+        setting, cell = np.nonzero((sums.n > 0) & good[at, None])
+        codes = np.array([names.index(name) for name in sums.names])
+        se, n = (np.zeros(sums.n.shape), 0 * sums.n) if exact else (sums.se, sums.n)
+        cells = codes[cell], sums.episodes[cell], sums.blocks[cell]
+        parts.append((at[setting], *cells, *(each[setting, cell] for each in (sums.mean, se, n))))
+    setting, *columns = (np.concatenate(each) for each in zip(*parts, strict=True))
+    order = np.argsort(setting, kind="stable")
+    headers = "measure", "episode", "block", "mean", "se", "n"
+    table = {header: column[order] for header, column in zip(headers, columns, strict=True)}
+    table["measure"] = pd.array(names, dtype="str").take(table["measure"])
+    if job.settings.levels:
+        table["status"] = pd.array(status, dtype="str").take(setting[order])
+    return pd.DataFrame(swept_values(job, rows[setting[order]]) | table, copy=False)
+
+
+def union(lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))
