@@ -1,6 +1,8 @@
 """Estimates against closed forms for a coin-tossing speaker, and against the truth behind simulated games."""
 
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,11 +16,12 @@ import rsa_jax
 from rsa_jax.cli import app
 from rsa_jax.cli import fit as command
 from rsa_jax.errors import InputError
-from rsa_jax.fitting.climbing import Spot
-from rsa_jax.fitting.estimation import _with_engine_error
+from rsa_jax.fitting import likelihood
+from rsa_jax.fitting.estimation import _stretched
 from rsa_jax.fitting.intervals import Estimate
 from rsa_jax.fitting.model import Space
 from rsa_jax.fitting.posterior import summarise
+from rsa_jax.fitting.search import grid_peak
 
 TRUTH = {"alpha": 5.0, "cost_weight": 0.35, "discount": 0.65}
 DYADS, SAMPLES = 128, 40
@@ -107,10 +110,8 @@ def test_chains_that_disagree_are_a_problem():
 
 
 def test_an_engines_bias_stretches_the_interval():
-    # A standard error of 0.01. Four times the effort would move the estimate by 0.03 of the full 0.04.
-    finer = Spot(np.zeros(1), 0.0, np.array([[300.0]]), None)
     found, line = [Estimate("x", 0, -0.02, 0.02, True, "")], Space(np.array([-1e30]), np.array([1e30]))
-    (stretched,) = _with_engine_error(found, np.array([[1e4]]), finer, line)
+    (stretched,) = _stretched(found, np.array([0.04]), line)
     assert (stretched.low, stretched.high) == pytest.approx((-0.02, 0.06), abs=1e-3)
     assert "nearer 0.04; raise effort" in stretched.note
 
@@ -155,9 +156,61 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(dyads):
     assert (by_name["se"].mean() / by_name["estimate"].std()).between(0.7, 1.45).all()
 
 
+@pytest.fixture(scope="module")
+def sampled():
+    """A small game under a continuous prior, and its dyads, played with ample effort."""
+    game = rsa_jax.load("community", agents=2, words=2, blocks=3, post_test=False, alpha=8, cost_weight=2)
+    return game, rsa_jax.simulate(game, runs=1024).trials
+
+
+def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monkeypatch):
+    # A short ladder, 64 to 1,024, on which the bias is plain and each rung is quick.
+    monkeypatch.setattr(likelihood, "MOST_EFFORT", 1024)
+    game, trials = sampled
+    few = trials[trials["run"] <= 128]
+    fit = rsa_jax.fit(game, few, "alpha")
+    row = fit.estimates.iloc[0]
+    assert fit.converged and "effort was raised" in fit.report
+
+    fixed = rsa_jax.fit(rsa_jax.load(game, effort=64), few, "alpha").estimates.iloc[0]
+    assert abs(row["estimate"] - 8) < abs(fixed["estimate"] - 8) / 2 and "raise effort" in fixed["note"]
+
+
+def test_an_estimate_that_still_moves_at_the_greatest_effort_is_refused(sampled, monkeypatch):
+    monkeypatch.setattr(likelihood, "MOST_EFFORT", 1024)
+    with pytest.warns(RuntimeWarning, match="from 256 to 1,024 still moved alpha"):
+        fit = rsa_jax.fit(*sampled, "alpha")
+    assert not fit.converged and fit.estimates["low"].isna().all()
+
+
+def test_compared_models_get_the_effort_that_their_fits_need(sampled, monkeypatch):
+    monkeypatch.setattr(likelihood, "MOST_EFFORT", 1024)
+    game, trials = sampled
+    efforts = {"raised": game, "most": rsa_jax.load(game, effort=1024)}
+    models = {name: rsa_jax.Model(each, "alpha") for name, each in efforts.items()}
+    scores = rsa_jax.compare(models, trials[trials["run"] <= 128], folds=2).set_index("model")
+    assert scores["behind"]["raised"] == pytest.approx(scores["behind"]["most"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("tops", "best", "settled"), [((5, 7, 7), 7, True), ((5, 5, 9), 5, True), ((5, 7, 9), 9, False)]
+)
+def test_a_grid_is_searched_until_its_best_setting_stays(tops, best, settled):
+    def at_rung(rung):
+        return SimpleNamespace(
+            by_game=lambda settings: -((settings.to_numpy() - tops[rung]) ** 2),
+            use_method_at=lambda values: None,
+            method=SimpleNamespace(effort=4**rung),
+        )
+
+    ladder = SimpleNamespace(automatic=True, at_rung=at_rung, model=SimpleNamespace(free=["x"]))
+    peak = grid_peak(ladder, pd.DataFrame({"x": np.arange(12.0)}))
+    assert (peak.values.item(), not peak.problem) == (best, settled)
+
+
 @pytest.fixture
 def run_command(monkeypatch, capsys):
-    monkeypatch.setattr(command, "configure_jax", lambda: None)
+    monkeypatch.setattr(command, "starting", nullcontext)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["rsa-jax", "fit", *map(str, arguments)])
@@ -179,6 +232,8 @@ def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_p
     assert rsa_jax.load(out).discount == pytest.approx(estimates["discount"])
     assert (out / "figure.png").read_bytes().startswith(b"\x89PNG")
     assert run_command(*arguments)[0] == 2
+    assert run_command(*arguments[:-1], tmp_path / "new" / "fit", "--folds", 1)[0] == 2
+    assert not (tmp_path / "new").exists()
 
     status, _, error = run_command(*arguments, "--steps", 1, "--overwrite")
     assert status == 1 and error.startswith("error: the fit did not converge") and error.count("\n") == 1

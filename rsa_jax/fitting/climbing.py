@@ -84,11 +84,14 @@ class Surface:
             for _ in range(OTHER_STARTS if near is None else 0)
         ]
         spots = [self.at(space.point(space.inside(values))) for values in (start, *others)]
-        best = max(spots, key=lambda spot: spot.height)
-        if not np.isfinite(best.height):
-            self.likelihood.require_chances(best.scores)
+        return self.usable(max(spots, key=lambda spot: spot.height))
+
+    def usable(self, spot: Spot) -> Spot:
+        """The spot, unless no climb can start from it."""
+        if not np.isfinite(spot.height):
+            self.likelihood.require_chances(spot.scores)
             raise ComputeError("the model's gradient is not finite; use the method 'grid'")
-        return best
+        return spot
 
 
 def whitening(curvature: np.ndarray, moving: np.ndarray | None = None) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Comparing models by their likelihood on whole games that were held out from their fitting."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import Model
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import Fit
+from rsa_jax.fitting.search import climbed_peak, grid_peak
 
 CHANCE = "chance"
 
@@ -39,30 +40,56 @@ def compare(
     likelihoods = {name: Likelihood(_model(model), data, columns, seed) for name, model in models.items()}
     first = next(iter(likelihoods.values()))
     check_folds(first, folds)
-    scored = {}
+    starts, rungs, scored = {}, [1], {}
     for name, likelihood in likelihoods.items():
         if not np.array_equal(likelihood.scored, first.scored):
             raise InputError(f"model {name!r} scores other observations than the first model")
-        try:
-            scored[name] = held_out(likelihood, folds, steps, *_search_of(models[name], likelihood))
-        except RsaJaxError as error:
-            raise type(error)(f"model {name!r}: {error}") from None
+        with _about(name):
+            starts[name], rung = _start_of(models[name], likelihood, steps)
+        rungs.append(rung or 0)
+    for name, likelihood in likelihoods.items():
+        # An engine's noise lowers the likelihood, so all models get the effort that any of them needs.
+        own = likelihood.at_rung(max(rungs)) if likelihood.automatic else likelihood
+        with _about(name):
+            scored[name] = held_out(own, folds, steps, starts[name], _grid_of(models[name], own))
     return ranking(scored, first)
+
+
+@contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RsaJaxError as error:
+        raise type(error)(f"model {name!r}: {error}") from None
 
 
 def _model(given: Model | Fit | Experiment | str | Path) -> Model:
     return given.model if isinstance(given, Fit) else given if isinstance(given, Model) else Model(given)
 
 
-def _search_of(given: object, likelihood: Likelihood) -> tuple[Any, ...]:
-    """Where a finished fit ended, and the grid that it searched."""
-    if not isinstance(given, Fit):
-        return ()
-    start = given.estimates["estimate"].to_numpy()
-    if given.method != "grid" or given.diagnostics is None:
-        return (start,)
-    settings = given.diagnostics[list(given.model.free)]
-    return start, (settings.to_numpy(), likelihood.by_game(settings))
+def _start_of(given: object, likelihood: Likelihood, steps: int) -> tuple[np.ndarray | None, int | None]:
+    """The estimates from all games and the effort that they needed, where those are known or must be."""
+    if isinstance(given, Fit) and (given.converged or not likelihood.automatic):
+        return given.estimates["estimate"].to_numpy(), given.rung
+    if not (likelihood.automatic and likelihood.model.free):
+        return None, None
+    settings = _settings_of(given, likelihood)
+    peak = climbed_peak(likelihood, steps) if settings is None else grid_peak(likelihood, settings)
+    if peak.problem:
+        raise ComputeError(f"the fit did not converge: {peak.problem}")
+    return peak.values, peak.likelihood.rung
+
+
+def _settings_of(given: object, likelihood: Likelihood) -> pd.DataFrame | None:
+    """The grid that a finished fit searched, or that an engine without a gradient needs."""
+    if isinstance(given, Fit) and given.method == "grid" and given.diagnostics is not None:
+        return given.diagnostics[list(given.model.free)]
+    return search_grid(likelihood.model, {}) if likelihood.model.free and not likelihood.smooth else None
+
+
+def _grid_of(given: object, likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray] | None:
+    settings = _settings_of(given, likelihood)
+    return None if settings is None else (settings.to_numpy(), likelihood.by_game(settings))
 
 
 def check_folds(likelihood: Likelihood, folds: int) -> None:
@@ -85,9 +112,6 @@ def held_out(
     """
     model = likelihood.model
     fold_of = np.random.default_rng(likelihood.seed).permutation(likelihood.layout.games) % folds
-    if grid is None and model.free and not likelihood.smooth:
-        settings = search_grid(model, {})
-        grid = settings.to_numpy(), likelihood.by_game(settings)
     log_chances, values = np.zeros(likelihood.scored.shape), start
     for fold in range(folds):
         seen, unseen = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)

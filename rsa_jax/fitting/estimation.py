@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rsa_jax.errors import ComputeError, InputError, unknown
+from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting import posterior
-from rsa_jax.fitting.climbing import STEPS, Spot, Surface, maximise, whitening
+from rsa_jax.fitting.climbing import STEPS, Surface, whitening
 from rsa_jax.fitting.comparison import check_folds, held_out, ranking
 from rsa_jax.fitting.grid import Grid, grid_estimates, search_grid, settings_of
 from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, NotTheTop, Z, profile
@@ -19,6 +19,7 @@ from rsa_jax.fitting.likelihood import FINER, Likelihood
 from rsa_jax.fitting.model import Model, Space
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import INTERVALS, Fit, trials_table
+from rsa_jax.fitting.search import Peak, climbed_peak, grid_peak
 
 Source = str | Path | Experiment
 Columns = Mapping[str, str] | None
@@ -93,35 +94,43 @@ def fit(
         raise InputError(f"the engine {likelihood.method.engine!r} has no gradient; use the method 'grid'")
     if folds is not None:
         check_folds(likelihood, folds)
-    notes, diagnostics, searched = list(likelihood.layout.records.notes), None, None
+    with likelihood.precision():
+        beliefs = posterior.priors_of(model, priors or {}) if method == "posterior" else {}
+    notes, diagnostics = list(likelihood.layout.records.notes), None
     if method == "grid":
         settings = search_grid(model, grid or {})
-        searched = settings.to_numpy(), likelihood.by_game(settings)
-        diagnostics = settings.assign(log_likelihood=searched[1].sum(axis=1))
-        found, problem = _best_of_grid(likelihood, diagnostics)
+        peak = grid_peak(likelihood, settings)
+        assert peak.grid is not None
+        diagnostics = settings.assign(log_likelihood=peak.grid[1].sum(axis=1))
+        found, problem = grid_estimates(model, diagnostics)
+        problem = peak.problem or problem
     else:
-        with likelihood.precision():
-            beliefs = posterior.priors_of(model, priors or {}) if method == "posterior" else {}
-        found, problem = _maximum(likelihood, steps, notes)
+        peak, found = _maximum(likelihood, steps)
+        problem = peak.problem
+        if likelihood.layout.games < LEAST_GAMES and not problem:
+            notes.append(f"With under {LEAST_GAMES} games, the intervals take the model to be true")
+    likelihood = peak.likelihood
+    if not likelihood.exact and not problem:
+        found = _with_engine_error(found, peak, notes)
     estimates = pd.DataFrame(found)
     if method == "posterior" and not problem:
         diagnostics = posterior.sample(likelihood, beliefs, found, draws)
         estimates, problem = posterior.summarise(diagnostics, found)
     values = estimates["estimate"].to_numpy()
-    if method == "grid":
-        likelihood.use_method_at(values)
     scores = likelihood.scores(values)
     likelihood.require_chances(scores)
-    if method == "grid" and not likelihood.exact:
-        notes.append(_engine_note(likelihood, likelihood.finer().scores(values).total - scores.total))
     compared = None
     if problem:
         estimates = estimates.assign(low=np.nan, high=np.nan, identified=False, note="did not converge")
         warnings.warn(f"the fit did not converge: {problem}", ConvergenceWarning, stacklevel=2)
     elif folds:
-        compared = ranking({"fitted model": held_out(likelihood, folds, steps, values, searched)}, likelihood)
+        compared = ranking(
+            {"fitted model": held_out(likelihood, folds, steps, values, peak.grid)}, likelihood
+        )
     trials = trials_table(likelihood, scores)
-    return Fit(model, method, seed, estimates, trials, problem, tuple(notes), diagnostics, compared)
+    return Fit(
+        model, method, seed, estimates, trials, problem, tuple(notes), diagnostics, compared, likelihood.rung
+    )
 
 
 def _check_request(model: Model, method: str | None, grid: Any, priors: Any, draws: int, steps: int) -> None:
@@ -138,54 +147,50 @@ def _check_request(model: Model, method: str | None, grid: Any, priors: Any, dra
             raise InputError(f"{name} = {value!r} must be a whole number from {least} up")
 
 
-def _best_of_grid(likelihood: Likelihood, surface: pd.DataFrame) -> tuple[list[Estimate], str]:
-    if not np.isfinite(surface["log_likelihood"]).any():
-        likelihood.require_chances(likelihood.scores(surface.iloc[len(surface) // 2, :-1].to_numpy()))
-        raise ComputeError("no setting of the grid gives the data a chance")
-    estimates, problem = grid_estimates(likelihood.model, surface)
-    failed = surface["log_likelihood"].isna().sum()
-    return estimates, f"the model gives NaN at {failed:,} settings; narrow the grid" if failed else problem
-
-
-def _maximum(likelihood: Likelihood, steps: int, notes: list[str]) -> tuple[list[Estimate], str]:
-    surface, model = Surface(likelihood), likelihood.model
-    spot, problem = surface.first_spot(), "each maximum led on to a higher one"
+def _maximum(likelihood: Likelihood, steps: int) -> tuple[Peak, list[Estimate]]:
+    start = None
     for _ in range(RESTARTS):
-        spot, converged = maximise(surface, spot, steps)
-        if not converged:
-            problem = f"no maximum within {steps} steps; allow more, or start from other values"
+        peak = climbed_peak(likelihood, steps, start)
+        if peak.problem:
             break
-        if likelihood.method_at(model.space.values(spot.point)).engine != likelihood.method.engine:
-            problem = "partner_sd became too small for the engine 'bank'; give it a range, or use a grid"
-            break
-        curvature = surface.curvature(spot)
+        assert peak.spot is not None
+        surface = Surface(peak.likelihood)
         try:
-            estimates = profile(surface, spot, curvature)
+            return peak, profile(surface, peak.spot, surface.curvature(peak.spot))
         except NotTheTop as higher:
-            spot = higher.spot
-            continue
-        if likelihood.layout.games < LEAST_GAMES:
-            notes.append(f"With under {LEAST_GAMES} games, the intervals take the model to be true")
-        if not likelihood.exact:
-            finer = Surface(likelihood.finer()).at(spot.point)
-            notes.append(_engine_note(likelihood, finer.height - spot.height))
-            estimates = _with_engine_error(estimates, curvature, finer, model.space)
-        return estimates, ""
-    values = model.space.values(spot.point)
-    return [
-        Estimate(*each, each[1], each[1], True, "") for each in zip(model.free, values, strict=True)
-    ], problem
+            start = higher.spot.point
+    unbounded = [
+        Estimate(name, value, np.nan, np.nan, False, "")
+        for name, value in zip(likelihood.model.free, peak.values, strict=True)
+    ]
+    return peak._replace(problem=peak.problem or "each maximum led on to a higher one"), unbounded
 
 
-def _with_engine_error(
-    found: list[Estimate], curvature: np.ndarray, finer: Spot, space: Space
-) -> list[Estimate]:
-    """Stretch each interval by the estimate's move under unlimited effort, and note a move that matters.
+def _with_engine_error(found: list[Estimate], peak: Peak, notes: list[str]) -> list[Estimate]:
+    """Say how approximate the engine is, and allow for that in the intervals of a climb."""
+    likelihood, spot, coarser = peak.likelihood, peak.spot, peak.coarser
+    opening = f"The engine {likelihood.method.engine!r} is approximate"
+    effort, space = likelihood.method.effort, likelihood.model.space
+    if coarser is not None:
+        notes.append(f"{opening}: its effort was raised to {effort:,}, where the estimates stopped moving")
+        if spot is None or coarser.spot is None:
+            return found
+        return _stretched(found, (spot.point - coarser.spot.point) / (FINER - 1), space)
+    finer = Surface(likelihood.at_rung(1))
+    if spot is None:
+        change = finer.likelihood.scores(peak.values).total - likelihood.scores(peak.values).total
+    else:
+        there, basis = finer.at(spot.point), whitening(Surface(likelihood).curvature(spot))
+        change = there.height - spot.height
+        found = _stretched(found, basis @ (there.gradient @ basis) * FINER / (FINER - 1), space)
+    notes.append(
+        f"{opening}: {FINER} times its effort of {effort:,} changes the log likelihood by {change:+.2f}"
+    )
+    return found
 
-    An engine's noise blurs its choices and so biases the estimates, in proportion to 1 / effort.
-    """
-    basis = whitening(curvature)
-    shift = basis @ (finer.gradient @ basis) * FINER / (FINER - 1)
+
+def _stretched(found: list[Estimate], shift: np.ndarray, space: Space) -> list[Estimate]:
+    """Stretch each interval by `shift`, the move under unlimited effort, and note a move that matters."""
 
     def moved(field: str) -> np.ndarray:
         point = space.point(np.array([getattr(each, field) for each in found])) + shift
@@ -197,11 +202,3 @@ def _with_engine_error(
             each = each._replace(note=f"biased by the engine, and nearer {value:.3g}; raise effort")
         stretched.append(each._replace(low=min(each.low, low), high=max(each.high, high)))
     return stretched
-
-
-def _engine_note(likelihood: Likelihood, change: float) -> str:
-    method = likelihood.method
-    return (
-        f"The engine {method.engine!r} is approximate: {FINER} times its effort of {method.effort:,} "
-        f"changes the log likelihood by {change:+.2f}"
-    )

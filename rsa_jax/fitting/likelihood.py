@@ -33,8 +33,12 @@ SMOOTH = ("none", "enumerate", "bank", "filter")
 FILTER_POINTS = 16
 #: An approximate engine is checked against this many times its effort.
 FINER = 4
+#: An unset effort climbs a ladder of this many rungs, each `FINER` than the last, and none above the most.
+RUNGS = 3
+MOST_EFFORT = 2**18
 #: A chunk holds about this many numbers of belief, and at most this many games or settings.
 CHUNK_NUMBERS = 2**17
+MOST_BANK_NUMBERS = 2**23
 MOST_GAMES = 128
 MOST_SETTINGS = 16
 
@@ -74,17 +78,19 @@ class Likelihood:
         structure.world, structure.horizon = self.layout.world, self.layout.horizon
         structure.society = dataclasses.replace(structure.society, episodes=structure.horizon.episodes)
         try_user_code(structure, check_values=False)
+        #: Its place on the ladder of efforts; None for the effort that a simulation would start with.
+        self.rung: int | None = None
         self.use_method_at(model.start)
 
     def use_method_at(self, values: np.ndarray) -> None:
-        self.method = self.method_at(values)
+        self._values, self.method = values, self.method_at(values)
         self.kernel = self._kernel(self.method)
 
-    def finer(self) -> "Likelihood":
-        finer = copy.copy(self)
-        finer.method = self.method._replace(effort=FINER * self.method.effort)
-        finer.kernel = self._kernel(finer.method)
-        return finer
+    def at_rung(self, rung: int) -> "Likelihood":
+        other = copy.copy(self)
+        other.rung = rung
+        other.use_method_at(self._values)
+        return other
 
     @property
     def smooth(self) -> bool:
@@ -93,6 +99,11 @@ class Likelihood:
     @property
     def exact(self) -> bool:
         return not self.method.effort
+
+    @property
+    def automatic(self) -> bool:
+        """Whether the engine is approximate, and its effort ours to choose."""
+        return not self.exact and self.model.experiment.effort is None
 
     def method_at(self, values: np.ndarray) -> Method:
         """A method that serves these values, and lets every free parameter move."""
@@ -172,8 +183,9 @@ class Likelihood:
         held = Plan(self.structure, method).lexicons * played.pairs[0, 0].size
         if method.engine not in ("none", "enumerate", "bank"):
             held *= 2 * np.prod(self.layout.world.shape)
-        # Games share the making of a bank, which costs more than several of them.
-        room = CHUNK_NUMBERS * (8 if method.engine == "bank" else 1)
+        # Games share the making of a bank, which costs more than several of them at any size.
+        room = min(64 * method.effort, MOST_BANK_NUMBERS) if method.engine == "bank" else 0
+        room = max(room, CHUNK_NUMBERS)
         most = int(np.clip(room // held, 1, MOST_GAMES))
         for batch in _batches(np.arange(count) if games is None else games, -(-count // -(-count // most))):
             yield jax.tree.map(lambda each: each[batch], played)  # noqa: B023
@@ -182,12 +194,22 @@ class Likelihood:
         if self.model.engine == "filter":
             effort = self.model.experiment.effort or FILTER_POINTS
             guesses, fades = bool(numbers["epsilon"].any()), bool((numbers["discount"] < 1).any())
-            return [Method("filter", effort, guesses=guesses, fades=fades)], np.zeros(
-                len(numbers[LAPSE]), int
-            )
-        methods, which = choose_methods(self.structure, numbers)
+            methods = [Method("filter", effort, guesses=guesses, fades=fades)]
+            which = np.zeros(len(numbers[LAPSE]), int)
+        else:
+            methods, which = choose_methods(self.structure, numbers)
         # Relabelling guards against float32's rounding, which an exact replay does not suffer.
-        return [each._replace(relabel=each.engine == "bank") for each in methods], which
+        return [
+            each._replace(relabel=each.engine == "bank", effort=self._on_ladder(each.effort))
+            for each in methods
+        ], which
+
+    def _on_ladder(self, effort: int) -> int:
+        if self.rung is None:
+            return effort
+        if self.model.experiment.effort is None:
+            effort = min(effort, MOST_EFFORT // FINER ** (RUNGS - 1))
+        return effort * FINER**self.rung
 
     def _kernel(self, method: Method) -> Kernel:
         experiment = self.structure.experiment

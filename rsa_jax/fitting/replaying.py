@@ -1,4 +1,4 @@
-"""Known games replayed through the simulator's trial step, as pure functions."""
+"""Known games replayed through the simulator's agents, as pure functions."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,14 +12,13 @@ from jaxtyping import Float
 from rsa_jax.experiment.world import World
 from rsa_jax.game.agents import Agent
 from rsa_jax.game.dice import Dice, Use
-from rsa_jax.game.schedule import Trial
 from rsa_jax.game.trial import Pair, as_seen, keep_if
 from rsa_jax.inference.belief import Meeting
 from rsa_jax.model.logspace import safe_log
 from rsa_jax.model.meanings import Params
 
-#: A time-out. It differs from `OPEN`, which would have the trial draw a response.
-NO_RESPONSE = -2
+#: A time-out.
+NO_RESPONSE = -1
 
 
 class Moves(NamedTuple):
@@ -64,31 +63,13 @@ class Forecast(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _TimedPair(Pair):
-    #: Whether a listener that gave no response still has something to learn from. Its speaker has not.
-    learns_unanswered: bool = False
-
-    def learn(
-        self, minds: Any, side: Array, context: Array, target: Array, utterance: Array, response: Array
-    ) -> Any:
-        answered = response != NO_RESPONSE
-
-        def observe(kit: Any, mind: Any, spoke: Array) -> Any:
-            chosen = jnp.where(answered, response, target)
-            seen = as_seen(spoke, context, target, utterance, chosen, self.feedback)
-            seen = seen._replace(weight=seen.weight * (answered | (~spoke & self.learns_unanswered)))
-            return self.agent.infer(kit, self.agent.observe(kit, mind, seen))
-
-        return self.both(observe, minds, jnp.arange(2) == side)
-
-
-@dataclass(frozen=True)
 class Replayer:
     """All that is static about a replay."""
 
     agent: Agent
     world: World
     feedback: bool
+    #: Whether a listener that gave no response still has something to learn from. Its speaker has not.
     learns_unanswered: bool
 
     def games(self, params: Params, lapse: ArrayLike, played: Played, seed: Array) -> Forecast:
@@ -98,7 +79,7 @@ class Replayer:
 
     def _game(self, kit: Any, params: Params, lapse: ArrayLike, game: Played, seed: Array) -> Forecast:
         agent, dice = self.agent, Dice(seed, game.number)
-        pair = _TimedPair(agent, kit, feedback=self.feedback, learns_unanswered=self.learns_unanswered)
+        pair = Pair(agent, kit)
 
         def start(seat: Array, community: Array) -> Any:
             return agent.start(params, dice.key(Use.AGENT, seat), community)
@@ -123,14 +104,22 @@ class Replayer:
         return jax.lax.scan(episode, minds, (episodes, game.pairs, game.slots, game.shown, game.moves))[1]
 
     def _trial(self, pair: Pair, lapse: ArrayLike, minds: Any, move: Moves) -> tuple[Any, Forecast]:
-        known = jnp.stack([move.utterance, move.response])
-        trial = Trial(move.side, move.target, move.context, jnp.full(2, 0.5), known)
-        learned, outcome = pair.play(minds, trial)
+        answered = move.response != NO_RESPONSE
+
+        def learn(kit: Any, mind: Any, spoke: Array) -> Any:
+            chosen = jnp.where(answered, move.response, move.target)
+            seen = as_seen(spoke, move.context, move.target, move.utterance, chosen, self.feedback)
+            seen = seen._replace(weight=seen.weight * (answered | (~spoke & self.learns_unanswered)))
+            return self.agent.infer(kit, self.agent.observe(kit, mind, seen))
+
+        speaking = pair.speaking(minds, move.side, move.target, move.context)
+        listening = pair.listening(minds, move.side, move.utterance, move.context)
+        learned = pair.both(learn, minds, jnp.arange(2) == move.side)
         shown = jnp.asarray(self.world.in_context)[move.context]
-        speaking = (1 - lapse) * outcome.speaking + lapse / len(outcome.speaking)
-        listening = (1 - lapse) * outcome.listening + lapse * shown / shown.sum()
+        speaking = (1 - lapse) * speaking + lapse / len(speaking)
+        listening = (1 - lapse) * listening + lapse * shown / shown.sum()
         chances = jnp.stack([speaking[move.utterance], listening[move.response]])
-        happened = move.happened & (known != NO_RESPONSE)
+        happened = move.happened & jnp.array([True, answered])
         return keep_if(move.happened, learned, minds), Forecast(
             safe_log(jnp.where(happened, chances, 1.0)),
             jnp.sum(speaking * self.world.lengths),

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rsa_jax.experiment.loading import load, to_toml
+from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting.likelihood import Likelihood, Scores
 from rsa_jax.fitting.model import LAPSE, Model
 from rsa_jax.results import storage
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.summary import summarize
-from rsa_jax.tabular import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,7 +40,7 @@ def trials_table(likelihood: Likelihood, scores: Scores) -> pd.DataFrame:
     table = rows[["run", "episode", "block", "trial", "speaker", "listener"]].assign(
         target=pd.Categorical.from_codes(moves.target, world.objects),
         utterance=pd.Categorical.from_codes(moves.utterance, world.utterances),
-        response=pd.Categorical.from_codes(np.maximum(moves.response, -1), world.objects),
+        response=pd.Categorical.from_codes(moves.response, world.objects),
         context=pd.Categorical.from_codes(moves.context, world.context_names),
         excluded=rows["excluded"].astype(bool),
         length=world.lengths[moves.utterance],
@@ -71,6 +70,8 @@ class Fit:
     #: The log likelihood of each setting of a grid, or the draws of a posterior.
     diagnostics: pd.DataFrame | None = None
     held_out: pd.DataFrame | None = None
+    #: How far up its ladder of efforts an approximate engine was raised.
+    rung: int | None = None
 
     def __repr__(self) -> str:
         return self.report
@@ -154,13 +155,12 @@ class Fit:
         return Path(path)
 
     def write(self, folder: OutputFolder) -> None:
-        folder.write("estimates.csv", lambda path: write_csv(self.estimates, path))
-        folder.write("report.txt", lambda path: path.write_text(self.report + "\n", encoding="utf-8"))
-        folder.write("figure.png", self.plot().savefig)
+        storage.write_table(folder, "estimates", self.estimates)
+        folder.write_text("report.txt", self.report + "\n")
+        storage.write_figure(folder, self.plot())
         storage.write_part(folder, "trials", 0, self.trials)
         if self.diagnostics is not None:
-            folder.write("diagnostics.csv", lambda path: write_csv(self.diagnostics, path))
+            storage.write_table(folder, "diagnostics", self.diagnostics)
         if self.converged:
-            text = to_toml(self.experiment, storage.provenance() | {"fit_seed": self.seed})
-            folder.write("experiment.toml", lambda path: path.write_text(text, encoding="utf-8"))
+            storage.write_experiment(folder, self.experiment, storage.provenance() | {"fit_seed": self.seed})
         folder.publish()
