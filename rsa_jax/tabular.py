@@ -23,6 +23,7 @@ SAMPLED_ROWS = 40
 ROW_NAME_HEADER = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+POINTED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 # Leading apostrophes are part of the pattern so that the escape can be undone.
 FORMULA = r"('*[=+\-@\t\r])"
 
@@ -38,8 +39,9 @@ def read_table(
     """A delimited file as text cells without outer spaces, indexed by each row's line in the file.
 
     `expected` names help to find the header, and set the letter case of the columns that match
-    them. Without a header, columns are numbered from 0. `attrs` records the `path`, the
-    `delimiter`, and how many `title_rows` and `blank_rows` were passed over.
+    them. Without a header, columns are numbered from 0 and
+    short rows are padded. `attrs` records the `path`, the `delimiter`, and how many
+    `title_rows` and `blank_rows` were passed over.
     """
     text = read_text(path)
     spellings = {name.casefold(): name for name in expected}
@@ -56,8 +58,7 @@ def read_table(
         frame = _name_columns(_rectangle(body, names, path), names, spellings, path)
     else:
         start = 0
-        frame = _rectangle(rows, rows[0].cells, path)
-        frame = frame.iloc[:, : max(_span(row.cells) for row in rows)]
+        frame = _rectangle(rows, [""] * max(_span(row.cells) for row in rows), path)
     frame.attrs.update(
         path=str(path), delimiter=delimiter, title_rows=start, blank_rows=len(every_row) - len(rows)
     )
@@ -89,10 +90,14 @@ def parse_number(text: str, *, delimiter: str = ",", where: str = "") -> float:
 
 def parse_numbers(table: pd.DataFrame, column: str) -> pd.Series:
     """A column of a table from `read_table` as floats; an error names the first line at fault."""
-    numbers = {
-        text: parse_number(text, delimiter=table.attrs.get("delimiter", ","), where=cell(table, line, column))
-        for line, text in table[column].drop_duplicates().items()
-    }
+    delimiter, numbers = table.attrs.get("delimiter", ","), {}
+    for line, text in table[column].drop_duplicates().items():
+        where = cell(table, line, column)
+        if delimiter != "," and POINTED_THOUSANDS.fullmatch(text) and _has_decimal_commas(table):
+            raise InputError(
+                f"{where}: the point in {text!r} is ambiguous among decimal commas; write 1234,5"
+            )
+        numbers[text] = parse_number(text, delimiter=delimiter, where=where)
     return table[column].map(numbers).astype("float64")
 
 
@@ -128,6 +133,10 @@ def read_written_csv(path: str | PathLike[str], floats: Iterable[str] = ()) -> p
         raise InputError(f"{path} is not a table that rsa-jax wrote: {str(error).splitlines()[0]}") from None
     columns = [_unescape(each) if pa.types.is_string(each.type) else each for each in table.columns]
     return pa.table(columns, names=names).to_pandas()
+
+
+def _has_decimal_commas(table: pd.DataFrame) -> bool:
+    return any(cells.str.fullmatch(r"[+-]?\d+,\d+").any() for _, cells in table.items())
 
 
 def _rows(text: str, delimiter: str, path: object = "", strict: bool = True) -> Iterator[_Row]:

@@ -6,16 +6,16 @@ FOLDER holds allClicks.csv, allDrops.csv and allWordPostTest.csv; docs/fitting.m
 published. Dyads named 8 objects, 4 at a time, with 16 made-up words, and swapped roles every trial.
 """
 
-import argparse
 from pathlib import Path
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import pandas as pd
+from common import data_options, errors_in_one_line
 from jax import Array
 
 import rsa_jax
-from rsa_jax.errors import ComputeError, InputError, RsaJaxError
+from rsa_jax.errors import ComputeError, InputError
 from rsa_jax.experiment.world import World
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
@@ -125,12 +125,8 @@ def main(folder: Path, out: Path, folds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, help="the authors' data")
-    parser.add_argument("--out", type=Path, default=Path("results/artificial_language"), help="for the fit")
+    parser = data_options(__doc__, "artificial_language")
     parser.add_argument("--folds", type=int, default=4, help="how many parts the games are dealt into")
     arguments = parser.parse_args()
-    try:
+    with errors_in_one_line():
         main(arguments.folder, arguments.out, arguments.folds)
-    except (RsaJaxError, OSError) as error:
-        raise SystemExit(f"error: {error}") from None

@@ -1,12 +1,15 @@
-"""What the simulation scripts share: their options, and how they report a claim."""
+"""What the scripts share: their options, and how they report a claim."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from rsa_jax import Result
+from rsa_jax.errors import RsaJaxError
 
 
 def options(description: str | None, runs: int) -> argparse.Namespace:
@@ -14,6 +17,22 @@ def options(description: str | None, runs: int) -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=runs, help="dyads or networks for each setting")
     parser.add_argument("--out", type=Path, default=Path("results/figures"), help="folder for the figures")
     return parser.parse_args()
+
+
+def data_options(description: str | None, name: str) -> argparse.ArgumentParser:
+    """The options of a script that reads a paper's data."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, help="the authors' data")
+    parser.add_argument("--out", type=Path, default=Path("results", name), help="the folder to write")
+    return parser
+
+
+@contextmanager
+def errors_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except (RsaJaxError, OSError) as error:
+        raise SystemExit(f"error: {error}") from None
 
 
 def rows(result: Result, measure: str) -> pd.DataFrame:

@@ -7,17 +7,16 @@ are published. "Script" marks a choice that the authors' analysis script makes a
 not state. Expected values come from a separate reanalysis of the same files in Python.
 """
 
-import argparse
 import re
 import string
 from pathlib import Path
 
 import pandas as pd
+from common import data_options, errors_in_one_line
 from matplotlib.figure import Figure
+from replication import Replication
 
 from rsa_jax import corpora
-from rsa_jax.corpora.replication import Replication
-from rsa_jax.errors import RsaJaxError
 from rsa_jax.results.plots import draw_curve
 from rsa_jax.results.summary import summarize
 from rsa_jax.tabular import parse_numbers, read_table, require_columns
@@ -180,12 +179,8 @@ def reproduce(folder: Path, out: Path, tagging: bool) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, help="the authors' data")
-    parser.add_argument("--out", type=Path, default=Path("results/people_2017"), help="where the figures go")
+    parser = data_options(__doc__, "people_2017")
     parser.add_argument("--no-tagging", action="store_true", help="skip the rows that need spaCy")
     arguments = parser.parse_args()
-    try:
+    with errors_in_one_line():
         reproduce(arguments.folder, arguments.out, tagging=not arguments.no_tagging)
-    except (RsaJaxError, OSError) as error:
-        raise SystemExit(f"error: {error}") from None

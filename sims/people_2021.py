@@ -8,7 +8,6 @@ Expected values come from a separate reanalysis of the same files in Python. Len
 authors' word counts, for which "it's" is two words.
 """
 
-import argparse
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,15 +19,16 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import statsmodels.formula.api as smf
+from common import data_options, errors_in_one_line
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpyro.infer import MCMC, NUTS
+from replication import Replication
 from scipy.stats import norm
 
 import rsa_jax
 from rsa_jax import corpora
-from rsa_jax.corpora.replication import Replication
-from rsa_jax.errors import ComputeError, RsaJaxError
+from rsa_jax.errors import ComputeError
 from rsa_jax.results.plots import COLOURS, draw_curve
 from rsa_jax.results.summary import summarize
 from rsa_jax.tabular import parse_numbers, read_table, require_columns
@@ -254,12 +254,8 @@ def reproduce(folder: Path, out: Path, runs: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, help="the authors' data")
-    parser.add_argument("--out", type=Path, default=Path("results/people_2021"), help="where the figures go")
+    parser = data_options(__doc__, "people_2021")
     parser.add_argument("--runs", type=int, default=33, help="networks to simulate; the paper has 33")
     arguments = parser.parse_args()
-    try:
+    with errors_in_one_line():
         reproduce(arguments.folder, arguments.out, arguments.runs)
-    except (RsaJaxError, OSError) as error:
-        raise SystemExit(f"error: {error}") from None

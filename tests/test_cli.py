@@ -79,6 +79,19 @@ def test_a_finished_command_is_shown_again_but_not_its_copy(tmp_path, monkeypatc
         rsa_jax.simulate("arbitrariness", runs=20, out=copy)
 
 
+def test_the_default_figure_suits_the_result():
+    def panels(figure):
+        return [ax.get_ylabel() for ax in figure.axes]
+
+    stored = rsa_jax.open_result(ROOT / "tests" / "stored" / "format-1")
+    assert panels(stored.plot()) == ["accuracy"]
+    stored.summary.loc[stored.summary["measure"] == "reduction", "mean"] = 0.5
+    assert panels(stored.plot()) == ["words per utterance", "accuracy"]
+    assert panels(stored.plot(kind="heatmap"))[-1] == "reduction, at the end"
+    with pytest.raises(rsa_jax.InputError, match="did you mean 'length'"):
+        stored.plot("lenght")
+
+
 def test_the_progress_bar_shows_only_on_long_jobs_where_it_is_wanted(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
 

@@ -1,4 +1,5 @@
 import itertools
+import runpy
 import sys
 from collections import Counter
 from types import SimpleNamespace
@@ -7,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import entropy
+from support import ROOT
 
 from rsa_jax import corpora
-from rsa_jax.corpora.replication import Replication
 from rsa_jax.errors import InputError, RsaJaxError
 
 
@@ -184,7 +185,7 @@ def test_tagging_says_what_it_needs(monkeypatch):
 
 
 def test_a_replication_fails_on_each_miss():
-    table = Replication("A paper")
+    table = runpy.run_path(ROOT / "sims" / "replication.py")["Replication"]("A paper")
     table.check("near", 1, 1.01, 1, 0.02)
     table.check_set("same", "ab", "ba")
     table.finish()

@@ -240,3 +240,14 @@ def test_other_folders(tmp_path):
         read_corpus(write_folder(tmp_path, {"notes.txt": ""}))
     with pytest.raises(InputError, match="are for a file"):
         read_corpus(tmp_path, columns={"text": "said"})
+
+
+def test_ids_match_however_their_digits_were_typed_and_broken_ones_are_refused(tmp_path):
+    def games(first):
+        (tmp_path / "chat.csv").write_text(f"game,block,target,text\n{first},1,A,hi\n1,2,A,ho\n", "utf-8")
+        return read_corpus(tmp_path / "chat.csv").trials["run"].nunique()
+
+    assert games("\N{FULLWIDTH DIGIT ONE}") == 1
+    for broken in ("#REF!", "n/a"):
+        with pytest.raises(InputError, match=f"line 2, column 'game'.*{broken}"):
+            games(broken)

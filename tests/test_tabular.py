@@ -71,6 +71,7 @@ def test_rows_keep_their_line_numbers_and_skipped_rows_are_counted(read):
 
 def test_without_a_header(read):
     assert read("1,5;2;\n3,5;4;\n", header=False).to_dict("list") == {0: ["1,5", "3,5"], 1: ["2", "4"]}
+    assert read("Title\na,b\nb,c\n", header=False)[1].tolist() == ["", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +129,12 @@ def test_a_column_of_numbers(read):
     assert parse_numbers(table, "alpha").tolist() == [1.5, 2.5]
     with pytest.raises(InputError, match="line 3, column 'bias': expected a number, found 'none'"):
         parse_numbers(table, "bias")
+
+
+def test_a_point_that_may_group_thousands_is_refused_among_decimal_commas(read):
+    assert parse_numbers(read("alpha;bias\n1.200;0.1\n"), "alpha").tolist() == [1.2]
+    with pytest.raises(InputError, match=r"line 2, column 'alpha': the point in '1\.200' is ambiguous"):
+        parse_numbers(read("alpha;bias\n1.200;0,1\n"), "alpha")
 
 
 def test_written_values_come_back(tmp_path):

@@ -6,8 +6,9 @@ import pandas as pd
 from rsa_jax.errors import InputError
 from rsa_jax.tabular import cell, parse_numbers
 
-# How R, pandas and Excel leave a gap. A message's text is never read this way.
-MISSING = ("", "NA", "NaN", "nan", "<NA>", "#N/A")
+# How R, pandas, Excel and people leave a gap. A message's text is never read this way.
+MISSING = ("", "NA", "NaN", "nan", "<NA>", "#N/A", "N/A", "n/a")
+SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1"], 1.0),
     **dict.fromkeys(["false", "f", "no", "n", "0"], 0.0),
@@ -22,8 +23,12 @@ def labels(table: pd.DataFrame, column: str | None) -> pd.Series:
     """Names and identifiers, missing where the file has a gap or no such column."""
     if column not in table:
         return pd.Series(pd.NA, index=table.index, dtype="string")
+    refuse(table, column, table[column].isin(SPREADSHEET_ERRORS), "expected a value, not a formula's error")
     # pandas writes the id 3 as 3.0 in a column that has gaps, and it must still match 3 elsewhere.
     text = table[column].str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
+    text = text.mask(
+        text.str.fullmatch("[0-9\uff10-\uff19]+"), text.str.normalize("NFKC")
+    )  # Full-width digits.
     return text.astype("string").mask(text.isin(MISSING))
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from rsa_jax.corpora.cells import MISSING, ROLES, flags, labels, refuse, whole_numbers
+from rsa_jax.corpora.cells import ROLES, flags, labels, refuse, whole_numbers
 from rsa_jax.corpora.columns import ALIASES, columns_called, expected_names, find_columns
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.results.result import Result
@@ -129,7 +129,7 @@ def _parse(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, 
         refuse(table, columns["role"], heard, "expected one row for each trial, the speaker's")
     for name in ("game", "episode", "block", "trial", "speaker", "listener"):
         if name in columns:
-            refuse(table, columns[name], table[columns[name]].isin(MISSING), f"each trial needs its {name}")
+            refuse(table, columns[name], labels(table, columns[name]).isna(), f"each trial needs its {name}")
     rows = pd.DataFrame(
         {
             "run": labels(table, columns["game"]),

@@ -31,6 +31,8 @@ MOST_CURVES = (10, 4)
 UNPLOTTED = ("in_group_accuracy", "out_group_accuracy", "time_to_consensus", "jump", "generalisation")
 NOT_AS_CURVES = (*UNPLOTTED, *CONTRASTS)
 NOT_AS_MAPS = (*UNPLOTTED, "in_group_length", "out_group_length")
+#: These too, where every utterance was one word.
+OF_LENGTH = ("length", "in_group_length", "out_group_length", *CONTRASTS)
 
 
 class Plot(Figure):
@@ -83,7 +85,7 @@ def draw_curve(ax: Axes, rows: pd.DataFrame, **style: Any) -> None:
             [str(int(each)) for each in shown["block"]],
         )
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def draw_post_test(ax: Axes, rows: pd.DataFrame, kind: str = "length", **style: Any) -> None:
@@ -173,7 +175,7 @@ def plot_sweep(
     others = [name for name in varied if name not in by]
     few = all(levels[name] <= most for name, most in zip(by, MOST_CURVES, strict=False))
     curves = kind == "curves" or not by or (kind is None and few and not others)
-    summary = summary[_wanted(summary["measure"], measures, curves) & summary["mean"].notna()]
+    summary = summary[_wanted(summary, measures, curves) & summary["mean"].notna()]
     final = summary if curves else last_cells(summary)
     if others:
         title = f"{title or ''}\nmean over {', '.join(others)}"
@@ -182,9 +184,15 @@ def plot_sweep(
     return plot_summary(final, title, by) if curves else _plot_last_values(final, title, by)
 
 
-def _wanted(names: pd.Series, measures: Sequence[str] | None, curves: bool) -> pd.Series:
+def _wanted(summary: pd.DataFrame, measures: Sequence[str] | None, curves: bool) -> pd.Series:
+    names = summary["measure"]
     if measures is None:
-        return ~names.isin(NOT_AS_CURVES if curves else NOT_AS_MAPS)
+        # A large sweep brings only last values, where a length of 1 may be the end of a reduction.
+        means = summary["mean"].dropna()
+        single_words = np.allclose(means[names == "length"], 1) and np.allclose(
+            means[names.isin(CONTRASTS)], 0
+        )
+        return ~names.isin([*(NOT_AS_CURVES if curves else NOT_AS_MAPS), *OF_LENGTH * single_words])
     measures = [measures] if isinstance(measures, str) else measures
     for name in set(measures) - set(names):
         raise unknown("measure", name, dict.fromkeys(names))
