@@ -55,7 +55,7 @@ def main() -> int:
             except Exception as error:  # The other jobs are still worth their time.
                 traceback.print_exc()
                 failed.append(name)
-                yield Row("**Failed**", note=f"{type(error).__name__}: {error}")
+                yield Row("**Failed**", note=f"{type(error).__name__}: {str(error)[-300:]}")
 
     for name in dict.fromkeys(options.jobs or JOBS):
         start = time.perf_counter()

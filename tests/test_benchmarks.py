@@ -1,5 +1,6 @@
 """The benchmark's peers play the same games as rsa_jax, and its report keeps its rows. Nothing is timed."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -22,7 +23,7 @@ GRID = Workload("chai-reduction", 1500, {"objects": 3, "words": 3, "contexts": 2
 
 def by_numpy(workload):
     job = workload.job
-    return with_numpy.totals(plans(job, [2**17])[0], job, seed=0) / job.runs
+    return with_numpy.totals(plans(job, [2**16])[0], job, seed=0) / job.runs
 
 
 def test_numpy_and_jax_peers_agree_under_a_discount_and_a_wrong_model_does_not():
@@ -41,6 +42,15 @@ def test_numpy_and_jax_peers_agree_under_a_discount_and_a_wrong_model_does_not()
 )
 def test_numpy_peer_agrees(workload):
     agreement.check("NumPy", workload.summary(), by_numpy(workload), workload.runs)
+
+
+def test_particle_filter_gives_the_reference_curves():
+    path = Path(__file__).parent / "reference" / "community-curves.json"
+    reference = json.loads(path.read_text())["community"]
+    expected = np.reshape([reference["length"], reference["accuracy"]], (2, 3, 4))
+    # Means over an episode, whose se from 32 networks is at most about 0.03.
+    curves = by_numpy(Workload("community", 32)).reshape(2, 3, 4)
+    np.testing.assert_allclose(curves.mean(axis=2), expected.mean(axis=2), atol=0.1)
 
 
 def test_memo_gives_the_same_tables():

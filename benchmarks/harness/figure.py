@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 AXES = ("runs", "lexicons", "trials", "agents", "settings", "cores")
 
@@ -29,9 +29,13 @@ def draw(table: pd.DataFrame, path: Path) -> None:
         if len(ticks) <= 5:
             panel.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
             panel.xaxis.set_minor_locator(NullLocator())
+        low, high = panel.get_ylim()
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        panel.yaxis.set_major_formatter("{x:g}")
+        panel.yaxis.set_minor_locator(NullLocator())
         panel.grid(alpha=0.3)
         panel.legend(fontsize="small")
-    machines = " / ".join(table.loc[table["axis"].isin(AXES), "machine"].unique())
-    title = f"Dotted: time in proportion to size, or to one over the cores.\n{textwrap.fill(machines, 150)}"
-    figure.suptitle(title, fontsize="medium")
+    machines = " / ".join(table.loc[table["axis"].isin(AXES), "machine"].unique()).replace("`", "")
+    title = f"Dotted: time in proportion to size, or to one over the cores.\n{textwrap.fill(machines, 170)}"
+    figure.suptitle(title, fontsize="small")
     figure.savefig(path, dpi=110)

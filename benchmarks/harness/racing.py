@@ -29,10 +29,13 @@ class Peer(NamedTuple):
     curves: Callable[[Plan, Job], np.ndarray]
     #: The numbers of weights in a chunk that are worth trying.
     sizes: list[int]
+    compiled: bool
 
 
-def numpy_peer() -> Peer:
-    return Peer("NumPy", partial(with_numpy.curves, usable_cores()), [2**power for power in range(15, 21)])
+def numpy_peer(job: Job) -> Peer:
+    # A particle brings its own tables, so fewer of them fit in a cache.
+    powers = range(14, 17) if job.model.prior == "gaussian" else range(16, 20)
+    return Peer("NumPy", partial(with_numpy.curves, usable_cores()), [2**power for power in powers], False)
 
 
 def jax_peer() -> Peer:
@@ -41,21 +44,19 @@ def jax_peer() -> Peer:
     name = "memo with `scan`" if recursion else "JAX with `scan`"
     # Each size is a compilation, and a CPU's time hardly depends on it while a chunk fits its cache.
     sizes = [2**23, 2**26] if accelerated() else [2**17]
-    return Peer(name, partial(with_jax.curves, recursion or tables.recursion, lanes()), sizes)
+    return Peer(name, partial(with_jax.curves, recursion or tables.recursion, lanes()), sizes, True)
 
 
 def best_plan(peer: Peer, job: Job) -> Plan:
-    """The quickest plan, left warm. Many are tried on a part of the job, and a compiled few on all of it."""
+    """The quickest plan, left warm. A compiled peer is tried on the whole job, since its shapes are fixed."""
     candidates, pilot = plans(job, peer.sizes), job
-    if len(candidates) > 2:
+    if not peer.compiled:
         chunks, largest = PILOT_CHUNKS * usable_cores(), candidates[-1]
         pilot = job.part(slice(chunks * largest.settings), min(job.runs, chunks * largest.runs))
-    peer.curves(candidates[0], pilot)
+    for plan in candidates if peer.compiled else candidates[:1]:
+        peer.curves(plan, pilot)
     if len(candidates) == 1:
         return candidates[0]
-    if pilot is job:
-        for plan in candidates[1:]:
-            peer.curves(plan, pilot)
     return min(candidates, key=lambda plan: once(partial(peer.curves, plan, pilot)).seconds)
 
 
@@ -75,7 +76,7 @@ def race(workload: Workload, algorithm: str, peer_runs: int | None = None) -> Ro
     """`peer_runs` lets slow peers play fewer runs; their time is then scaled up, and the row says so."""
     first, ours = first_and_warm(workload.summary)
     job = workload.job._replace(runs=peer_runs or workload.runs)
-    peers = [numpy_peer()] if job.model.prior == "gaussian" else [numpy_peer(), jax_peer()]
+    peers = [numpy_peer(job)] if job.model.prior == "gaussian" else [numpy_peer(job), jax_peer()]
     plan_of, seconds = {}, {}
     for peer in peers:
         plan_of[peer.name] = best_plan(peer, job)

@@ -58,6 +58,9 @@ class Row(NamedTuple):
     def within(self, seconds: float) -> "Row":
         return self.aiming(f"{seconds:g} s", self.seconds is not None and self.seconds <= seconds)
 
+    def under(self, gigabytes: float) -> "Row":
+        return self.aiming(f"{gigabytes:g} GB", self.gigabytes is not None and self.gigabytes < gigabytes)
+
     def faster(self, times: float) -> "Row":
         return self.aiming(f"{times:g} times", self.ratio is not None and self.ratio >= times)
 

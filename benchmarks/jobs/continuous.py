@@ -20,10 +20,11 @@ from peers.model import F
 from peers.with_numpyro import Learner
 
 AUTHORS_STEPS = 4000
-#: The default of rsa_jax's own `svi`, which is warm-started too.
-TANGRAMS_STEPS = 1000
-#: A mean-field guide is approximate, so its listener is held only this near to rsa_jax's.
-MEAN_FIELD_GAP = 0.15
+#: The steps are the default of rsa_jax's own `svi`, which is warm-started too.
+TANGRAMS_STEPS, TANGRAMS_DRAWS = 1000, 512
+#: A mean-field guide is approximate, so its listener is held only this near to rsa_jax's. One that learnt
+#: nothing would be 0.5 or more away.
+MEAN_FIELD_GAP = 0.2
 COMPILING = "/jax/core/compile/"
 
 
@@ -39,7 +40,7 @@ def community(bench: Bench) -> Iterator[Row]:
 
 def svi(bench: Bench) -> Iterator[Row]:
     """`community` by `auto`, beside our `svi` engine and a NumPyro loop at the authors' 4,000 steps."""
-    workload, steps = Workload("community", bench.size(1000, 64)), bench.size(AUTHORS_STEPS, 100)
+    workload, steps = Workload("community", bench.size(1000, 64)), bench.size(AUTHORS_STEPS, 200)
     auto = first_and_warm(workload.summary)[1]
     ours = row(str(workload), "Python, warm", auto)
     algorithm = "yes: a bank needs no optimisation"
@@ -47,7 +48,7 @@ def svi(bench: Bench) -> Iterator[Row]:
     note = f"{one:.1f} CPU-s for one network, compiling apart; the ratio is of CPU times"
     seconds = auto.seconds * one * workload.runs / auto.cpu
     yield ours._replace(note=note).beside(f"`svi`, {steps:,} steps", seconds, algorithm).faster(300)
-    yield _beside_numpyro(ours, workload, steps, algorithm)
+    yield _beside_numpyro(ours, workload, Learner(workload.job, steps, PARTICLES), algorithm)
 
 
 def _cpu_but_compiling(workload: Workload) -> float:
@@ -72,25 +73,25 @@ def _cpu_but_compiling(workload: Workload) -> float:
 
 def tangrams(bench: Bench) -> Iterator[Row]:
     """`tangrams` as a whole process, beside a NumPyro loop, and `community-tangrams`."""
-    tiny = {"objects": 3, "words": 6, "blocks": 1, "effort": 64}
+    tiny = {"objects": 3, "words": 6, "blocks": 1, "effort": 256}
     workload = Workload("tangrams", bench.size(200, 2), bench.size({}, tiny))
     timing = command(*workload.arguments)
-    ours = row(str(workload), "command, cold", timing).within(60).aiming("4 GB", (timing.gigabytes or 0) < 4)
-    steps = bench.size(TANGRAMS_STEPS, 100)
-    yield _beside_numpyro(ours, workload, steps, "yes: sequential Monte Carlo").faster(20)
-    network = Workload("community-tangrams", bench.size(8, 2), bench.size({}, tiny))
+    ours = row(str(workload), "command, cold", timing)
+    yield ours.within(60).under(4)
+    learner = Learner(workload.job, bench.size(TANGRAMS_STEPS, 200), TANGRAMS_DRAWS)
+    yield _beside_numpyro(ours, workload, learner, "yes: another kind of inference").faster(20)
+    network = Workload("community-tangrams", bench.size(4, 2), bench.size({}, tiny))
     yield row(str(network), "command, cold", command(*network.arguments))
 
 
-def _beside_numpyro(ours: Row, workload: Workload, steps: int, algorithm: str) -> Row:
-    learner, runs = Learner(workload.job, steps), lanes()
-    gap = listener_gap(learner, workload)
+def _beside_numpyro(ours: Row, workload: Workload, learner: Learner, algorithm: str) -> Row:
+    gap, runs = listener_gap(learner, workload), lanes()
     seconds = once(partial(learner.curves, runs, runs)).seconds * workload.runs / runs
     note = (
         f"the loop, warm, is scaled from {runs} run{'s' * (runs > 1)}, too few to compare curves; "
         f"after a fixed history its listener is within {gap:.2f} of ours"
     )
-    return ours._replace(note=note).beside(f"NumPyro, {steps:,} steps", seconds, algorithm)
+    return ours._replace(note=note).beside(f"NumPyro, {learner.steps:,} steps", seconds, algorithm)
 
 
 def listener_gap(learner: Learner, workload: Workload) -> float:

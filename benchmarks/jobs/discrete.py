@@ -9,7 +9,8 @@ from harness.racing import race
 from harness.rows import Bench, Row, process_rows, row
 from harness.timing import cold_and_cached, command, first_and_warm, python
 from harness.workload import Workload
-from peers.product import multiply
+from peers import product
+from rsa_jax.runner.devices import usable_cores
 
 SHARPNESS = [1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096, 16384, 65536, 262144]
 CHAI_GRID = {
@@ -50,18 +51,21 @@ def _product(workload: Workload, raced: Row) -> Row:
     model = workload.job.model
     _, utterances, objects, lexicons = model.fit.shape
     rows, columns = 2 * workload.runs * model.blocks * model.block_size, utterances * objects
+    ways = {"NumPy": (product.by_numpy, usable_cores()), "JAX": (product.by_jax, lanes())}
     timings = []
-    for weights in (2**24, 2**27) if accelerated() else (2**17, 2**20):
-        chunk = min(workload.runs, max(16, weights // lexicons))
-        timing = first_and_warm(partial(multiply, lanes(), chunk, rows, lexicons, columns), 0.5)[1]
-        timings.append(timing.seconds * rows / timing.value)
+    for name, (multiply, cores) in ways.items():
+        for weights in (2**24, 2**27) if name == "JAX" and accelerated() else (2**17, 2**20):
+            chunk = min(workload.runs, max(16, weights // lexicons))
+            count = max(1, rows // (chunk * cores))
+            call = partial(multiply, cores, (chunk, lexicons, columns), count)
+            each_row = first_and_warm(call, 0.3)[1].seconds / (count * chunk * cores)
+            timings.append((each_row * rows, name, chunk))
+    seconds, name, chunk = min(timings)
     assert raced.seconds
-    speed = 2 * rows * lexicons * columns / min(timings) / 1e9
-    note = (
-        f"{speed:,.0f} GFLOP/s; the whole simulation takes {raced.seconds / min(timings):.2f} times as long"
-    )
-    case = f"Its plain float32 product: {rows:,} × {lexicons:,} by {lexicons:,} × {columns}"
-    return Row(case, "JAX, warm, in chunks", min(timings), note=note)
+    speed = 2 * rows * lexicons * columns / seconds / 1e9
+    note = f"{speed:,.0f} GFLOP/s; the whole simulation takes {raced.seconds / seconds:.2f} times as long"
+    case = f"Plain float32 product for {lexicons:,} lexicons: {rows:,} × {lexicons:,} by {lexicons:,} × {columns}"
+    return Row(case, f"{name}, warm, in chunks of {chunk:,} rows", seconds, note=note)
 
 
 def contexts(bench: Bench) -> Iterator[Row]:

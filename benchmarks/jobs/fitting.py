@@ -35,4 +35,4 @@ def fitting(bench: Bench) -> Iterator[Row]:
         table = pd.read_csv(out / "held_out.csv")
         scores = "; ".join(f"{each.model} {each.log_likelihood:.3f}" for each in table.itertuples())
         fitted = row("The artificial-language game, with held-out games", "script, cold", timing, note=scores)
-        yield fitted.within(600).aiming("4 GB", (timing.gigabytes or 0) < 4)
+        yield fitted.within(600).under(4)

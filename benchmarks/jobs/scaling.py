@@ -32,19 +32,18 @@ def scaling(bench: Bench) -> Iterator[Row]:
         ("runs", "reduction, discount 0.8"): {
             n: Workload("reduction", n, fading) for n in (10**3, 10**4, 10**5)
         },
-        ("runs", "community"): {n: Workload("community", n) for n in (64, 256, 1000)},
         ("lexicons", f"reduction, discount 0.8, {runs:,} runs"): {
             5**words: Workload("reduction", runs, fading | {"words": words}) for words in (3, 4, 5, 6)
         },
         ("trials", f"chai-reduction, {runs:,} runs"): {
             2 * blocks: Workload("chai-reduction", runs, {"blocks": blocks}) for blocks in (8, 32, 128)
         },
-        ("agents", "chai-reduction, mixing, 4 episodes, 32 runs"): {
+        ("agents", "chai-reduction, 32 runs, 4 episodes"): {
             n: Workload("chai-reduction", 32, society | {"agents": n}) for n in (10, 100, 1000)
         },
         ("settings", "chai-reduction, 100 runs"): {
             n: Workload("chai-reduction", 100, grid={"alpha": np.linspace(1, 16, n).tolist()})
-            for n in (10, 100, 1000, 4000)
+            for n in (10, 100, 4000)
         },
     }
     for (axis, name), points in curves.items():

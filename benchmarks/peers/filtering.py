@@ -34,7 +34,7 @@ def _noise() -> np.ndarray:
 
 class Filter:
     def __init__(self, xp: Backend, model: Model, numbers: Numbers, recursion: Recursion) -> None:
-        self.model, self.generator = model, np.random.default_rng()
+        self.model, self.generator = model, np.random.default_rng(1)
         self.alpha = numbers["alpha"].item()
         self.cost = numbers["cost_weight"].item() * model.lengths[:, None, None, None]
         self.mean = np.where(model.leaning, model.bias, -model.bias).astype(F)[..., None, None]

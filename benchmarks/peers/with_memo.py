@@ -5,13 +5,14 @@ memo makes the tables once, and `with_jax` plays them, which is faster than a me
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from memo import memo
 
 from peers.model import Array, Backend, Model, Numbers
 from peers.tables import TINY, Logs, imagined_sharpness
 
 # memo reads its domains from the module when it traces, so `recursion` sets them.
-Utterance = Place = jnp.arange(0)
+Utterance = Place = np.arange(0)
 
 
 @jax.jit
@@ -35,7 +36,7 @@ def speaker[u: Utterance, o: Place](utility: ...):
 
 def recursion(xp: Backend, model: Model, numbers: Numbers) -> Logs:
     global Utterance, Place
-    Utterance, Place = map(jnp.arange, model.fit.shape[1:3])
+    Utterance, Place = map(np.arange, model.fit.shape[1:3])
 
     def under(numbers: Numbers, fit: Array) -> Logs:
         epsilon = numbers["epsilon"]

@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from typing import Any
@@ -48,6 +48,11 @@ def workers(cores: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"))
 
 
+def on_each_core(cores: int, work: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+    with patch.dict(os.environ, WORKER_ENVIRONMENT):  # Workers start when they are first needed.
+        return list(workers(cores).map(work, *arguments))
+
+
 def curves(cores: int, plan: Plan, job: Job) -> np.ndarray:
     """Mean length and accuracy as [setting, measure, block of the run]."""
     by_setting = job.settings >= cores
@@ -55,6 +60,5 @@ def curves(cores: int, plan: Plan, job: Job) -> np.ndarray:
         parts = [job.part(own, job.runs) for own in np.array_split(np.arange(job.settings), cores)]
     else:
         parts = [job._replace(runs=len(range(core, job.runs, cores))) for core in range(min(cores, job.runs))]
-    with patch.dict(os.environ, WORKER_ENVIRONMENT):  # Workers start when they are first needed.
-        sums = list(workers(cores).map(partial(totals, plan), parts, range(cores)))
+    sums = on_each_core(cores, partial(totals, plan), parts, range(cores))
     return (np.concatenate(sums) if by_setting else sum(sums)) / job.runs

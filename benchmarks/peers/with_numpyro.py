@@ -17,15 +17,13 @@ from numpyro.infer.autoguide import AutoNormal
 from peers.model import Array, F
 from peers.plans import Job
 
-#: Draws from the guide for each expectation.
-SAMPLES = 1000
-
 
 class Learner:
     """Evidence is `counts`: [spoke, partner, utterance, response or target]."""
 
-    def __init__(self, job: Job, steps: int) -> None:
-        self.model, self.steps = job.model, steps
+    def __init__(self, job: Job, steps: int, draws: int) -> None:
+        """`steps` follow each trial, and each expectation is over `draws` from the guide."""
+        self.model, self.steps, self.draws = job.model, steps, draws
         self.alpha = job.numbers["alpha"].item()
         self.cost = job.numbers["cost_weight"].item() * job.model.lengths[:, None]
         self.shape = 2, len(job.model.pairings), len(job.model.utterances), job.model.objects
@@ -64,7 +62,7 @@ class Learner:
     def _choices(self, state: Any, partner: Array) -> tuple[Array, Array]:
         """The agent's chances as a speaker and as a listener, each [utterance, object]."""
         params = self.svi.get_params(state)
-        draws = self.guide.sample_posterior(state.rng_key, params, sample_shape=(SAMPLES,))
+        draws = self.guide.sample_posterior(state.rng_key, params, sample_shape=(self.draws,))
         listener = self.tables(self.lexicons(draws)[:, partner])[1]
         return jax.nn.softmax(self.alpha * listener.mean(0) - self.cost, axis=0), jnp.exp(listener).mean(0)
 
