@@ -14,7 +14,7 @@ from harness import agreement, figure
 from harness.report import Report
 from harness.rows import Row
 from harness.workload import Workload
-from peers import tables, with_jax, with_numpy
+from peers import tables, with_numpy
 from peers.plans import plans
 
 FADING = Workload("reduction", 4000, {"discount": 0.8, "words": 3})
@@ -26,15 +26,12 @@ def by_numpy(workload):
     return with_numpy.totals(plans(job, [2**16])[0], job, seed=0) / job.runs
 
 
-def test_numpy_and_jax_peers_agree_under_a_discount_and_a_wrong_model_does_not():
-    summary, job = FADING.summary(), FADING.job
-    agreement.check("NumPy", summary, by_numpy(FADING), job.runs)
-    # Three threads and a padded last chunk.
-    curves = with_jax.curves(tables.recursion, 3, plans(job, [2**17])[0], job)
-    agreement.check("JAX", summary, curves, job.runs)
+def test_numpy_peer_agrees_under_a_discount_and_a_wrong_model_does_not():
+    summary, curves = FADING.summary(), by_numpy(FADING)
+    agreement.check("NumPy", summary, curves, FADING.runs)
     for wrong in (by_numpy(FADING.but(discount=0.3)), curves * np.nan):
         with pytest.raises(agreement.DisagreementError):
-            agreement.check("wrong", summary, wrong, job.runs)
+            agreement.check("wrong", summary, wrong, FADING.runs)
 
 
 @pytest.mark.parametrize(

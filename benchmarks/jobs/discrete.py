@@ -64,7 +64,7 @@ def _product(workload: Workload, raced: Row) -> Row:
     assert raced.seconds
     speed = 2 * rows * lexicons * columns / seconds / 1e9
     note = f"{speed:,.0f} GFLOP/s; the whole simulation takes {raced.seconds / seconds:.2f} times as long"
-    case = f"Plain float32 product for {lexicons:,} lexicons: {rows:,} × {lexicons:,} by {lexicons:,} × {columns}"
+    case = f"A plain float32 product, {rows:,} × {lexicons:,} by {lexicons:,} × {columns}"
     return Row(case, f"{name}, warm, in chunks of {chunk:,} rows", seconds, note=note)
 
 
