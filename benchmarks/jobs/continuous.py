@@ -19,7 +19,8 @@ from peers.filtering import PARTICLES
 from peers.model import F
 from peers.with_numpyro import Learner
 
-AUTHORS_STEPS = 4000
+#: More draws would sharpen the loop's choices, but they would add half again to its time.
+AUTHORS_STEPS, COMMUNITY_DRAWS = 4000, 1000
 #: The steps are the default of rsa_jax's own `svi`, which is warm-started too.
 TANGRAMS_STEPS, TANGRAMS_DRAWS = 1000, 512
 #: A mean-field guide is approximate, so its listener is held only this near to rsa_jax's. One that learnt
@@ -48,7 +49,7 @@ def svi(bench: Bench) -> Iterator[Row]:
     note = f"{one:.1f} CPU-s for one network, compiling apart; the ratio is of CPU times"
     seconds = auto.seconds * one * workload.runs / auto.cpu
     yield ours._replace(note=note).beside(f"`svi`, {steps:,} steps", seconds, algorithm).faster(300)
-    yield _beside_numpyro(ours, workload, Learner(workload.job, steps, PARTICLES), algorithm)
+    yield _beside_numpyro(ours, workload, Learner(workload.job, steps, COMMUNITY_DRAWS), algorithm)
 
 
 def _cpu_but_compiling(workload: Workload) -> float:
