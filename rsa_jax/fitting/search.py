@@ -84,5 +84,8 @@ def _settled(likelihood: Likelihood, search: Callable[[Likelihood, Peak | None],
         f"{name} from {before:.3g} to {after:.3g}"
         for name, before, after in zip(likelihood.model.free, coarser.values, peak.values, strict=True)
     )
-    problem = f"raising effort from {effort // FINER:,} to {effort:,} still moved {moves}; set effort to accept a rougher fit"
+    problem = (
+        f"raising effort from {effort // FINER:,} to {effort:,} still moved {moves}; "
+        "set effort to accept a rougher fit"
+    )
     return peak._replace(problem=peak.problem or problem)
