@@ -98,7 +98,7 @@ class Reasoner:
 
         alpha, cost, _ = self.theory.weights(kit.params)
         return View(
-            expect=lambda quantity: self.engine.expect(kit, mind.state, context, quantity),
+            expect=lambda quantity, at=(): self.engine.expect(kit, mind.state, context, quantity, at),
             stranger=stranger,
             world=self.theory.world,
             object_prior=context_prior(self.theory.world, context),

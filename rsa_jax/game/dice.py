@@ -10,6 +10,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from rsa_jax.inference.noise import mixed
+
 
 class Use(IntEnum):
     CHOICE = 0
@@ -37,7 +39,7 @@ class Dice(NamedTuple):
         # A light mix names the place, so that a draw costs one cryptographic hash and compiles quickly.
         name = jnp.asarray(np.array([0x243F6A88, 0x85A308D3], np.uint32))
         for part in (int(use), *place):
-            name = _mixed(name + jnp.asarray(part).astype(jnp.uint32))
+            name = mixed(name + jnp.asarray(part).astype(jnp.uint32))
         key = jax.random.wrap_key_data(jax.random.key_data(self.seed) ^ name, impl="threefry2x32")
         return jax.random.fold_in(key, self.run)
 
@@ -45,13 +47,6 @@ class Dice(NamedTuple):
         """Two numbers strictly between 0 and 1, from the two halves of one hash."""
         bits = jax.random.key_data(self.key(use, *place))
         return ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
-
-
-def _mixed(bits: Array) -> Array:
-    """MurmurHash3's finaliser, which is one-to-one."""
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
 
 
 def host_generator(seed: int, use: Use, *place: int) -> np.random.Generator:

@@ -31,8 +31,6 @@ class Game:
     sharing: str = "setting"
     #: How many pairs of an episode play at once.
     tile: int = 1
-    #: Whether a kit also takes a key that is the same in every episode.
-    lasting: bool = False
     feedback: bool = True
     post_test: bool = False
     #: The first episode, from 0, in which a stranger's community is hidden.
@@ -138,14 +136,8 @@ class _Stage:
         tile = min(tile, count)
         rows = np.minimum(np.arange(-(-count // tile) * tile), count - 1).reshape(-1, tile)
 
-        def keys(lasting: Array, passing: Array) -> Array:
-            return jnp.stack([lasting, passing]) if self.game.lasting else passing
-
         def private(seat: Array) -> Any:
-            return agent.prepare(
-                self.params_of(seat),
-                keys(self.dice.key(Use.KIT, seat), self.dice.key(Use.KIT, episode, seat)),
-            )
+            return agent.prepare(self.params_of(seat), self.dice.key(Use.KIT, episode, seat))
 
         def play_tile(inputs: tuple) -> Any:
             number, seats, extras = inputs
@@ -153,9 +145,7 @@ class _Stage:
                 return jax.vmap(play)(jax.vmap(jax.vmap(private))(seats), seats, extras)
             kit = self.kit
             if self.game.sharing == "tile":
-                kit = agent.prepare(
-                    self.params, keys(self.shared.key(Use.KIT), self.shared.key(Use.KIT, episode, number))
-                )
+                kit = agent.prepare(self.params, self.shared.key(Use.KIT, episode, number))
             return jax.vmap(play, (None, 0, 0))(kit, seats, extras)
 
         played = jax.lax.map(play_tile, (jnp.arange(len(rows)), *_rows((seats, extras), rows)))

@@ -6,7 +6,6 @@ bank's mean and full covariance. All of it works on standard scores, whose prior
 """
 
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -16,7 +15,8 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
-from rsa_jax.inference.belief import Meeting, effective_size
+from rsa_jax.inference.belief import Meeting, effective_size, typical_size
+from rsa_jax.inference.noise import level_shares, lexicons_of, sobol_scores
 from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated, marginal
 from rsa_jax.model.logspace import dot, from_best, safe_log
 from rsa_jax.model.meanings import Params
@@ -57,29 +57,10 @@ class Bank(Tabulated):
         return jnp.where(kit.prior.variances[1] > 0, meeting.community, 0)
 
     def prepare(self, params: Params, key: Array) -> Kit:
-        return self.tabulate_scores(params, self.draw_scores(key))
-
-    def draw_scores(self, key: Array) -> Float[Array, "score lexicon"]:
-        shift = jax.random.bits(key, (self.dimensions, 1), jnp.uint32) >> 9
-        points = (jnp.asarray(_sobol(self.dimensions, self.size)) ^ shift).astype(float)
-        return 2**0.5 * jax.lax.erf_inv((points + 0.5) / 2**22 - 1)
-
-    def shares(self, params: Params) -> Float[Array, " level"]:
-        """Each level's sd, as a share of the whole prior's."""
-        scales = self.sites.prior.scales(params)  # type: ignore[attr-defined]
-        scales = jnp.where(scales.any(), scales, jnp.array([0.0, 0.0, 1.0]))
-        return scales / jnp.linalg.norm(scales)
-
-    def tabulate_scores(self, params: Params, scores: Float[Array, "score lexicon"]) -> Kit:
-        shares = self.shares(params)
-
-        def lexicon(score: Array) -> Array:
-            values = {site.name: shares[site.level] * score.reshape(site.shape) for site in self.sites.sites}
-            return self.sites.run(params, values)[0]
-
+        scores = sobol_scores(key, self.dimensions, self.size)
         products = [scores[row] * scores[row:] for row in range(self.dimensions)]
-        prior = Scores(jnp.concatenate([scores, *products]), shares**2)
-        return self.tabulate(params, jax.vmap(lexicon, -1, -1)(scores), prior)
+        prior = Scores(jnp.concatenate([scores, *products]), jnp.square(level_shares(self.sites, params)))
+        return self.tabulate(params, lexicons_of(self.sites, params, scores), prior)
 
     def start(self, params: Params, key: Array) -> Memory:
         memory = super().start(params, key)
@@ -105,8 +86,7 @@ class Bank(Tabulated):
 
     def part(self, kit: Kit, belief: Belief) -> Memory:
         ess = effective_size(belief.log_weights)
-        # The harmonic mean over episodes: a few thin beliefs are usual after a misunderstanding.
-        memory = belief.memory._replace(ess=1 / (1 / belief.memory.ess + 1 / (ess * self.horizon.episodes)))
+        memory = belief.memory._replace(ess=typical_size(belief.memory.ess, ess, self.horizon))
         if not self.pools or belief.meeting is None:
             return memory
         return self._send(kit, memory, belief.meeting.slot, belief.log_weights, belief.log_prior)
@@ -200,12 +180,3 @@ def _triangle_index(size: int) -> np.ndarray:
     index = np.zeros((size, size), int)
     index[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
     return np.maximum(index, index.T)
-
-
-@cache
-def _sobol(dimensions: int, size: int) -> np.ndarray:
-    """23-bit Sobol points, as many as a float32 holds exactly."""
-    from scipy.stats import qmc
-
-    points = qmc.Sobol(dimensions, rng=0).random_base2(int(np.ceil(np.log2(size))))[:size]
-    return (points.T * 2**23).astype(np.uint32)

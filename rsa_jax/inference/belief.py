@@ -66,7 +66,9 @@ class Engine(Protocol):
     def infer(self, kit: Any, belief: Any) -> Any:
         """Do any work that `meet` and `observe` put off until an expectation is needed."""
 
-    def expect(self, kit: Any, belief: Any, context: Array, quantity: Callable[[Tables], Array]) -> Array: ...
+    def expect(
+        self, kit: Any, belief: Any, context: Array, quantity: Callable[[Tables], Array], at: Any
+    ) -> Array: ...
     def mean_lexicon(self, kit: Any, belief: Any) -> Lexicon: ...
     def membership(self, kit: Any, belief: Any) -> Float[Array, " community"]: ...
 
@@ -103,3 +105,8 @@ def effective_size(log_weights: LogWeights) -> Array:
     """The largest log weight must be near 0."""
     weights = jnp.exp(log_weights)
     return weights.sum() ** 2 / jnp.square(weights).sum()
+
+
+def typical_size(so_far: Array, latest: Array, horizon: Horizon) -> Array:
+    """The harmonic mean over episodes, since a few thin beliefs are usual after a misunderstanding."""
+    return 1 / (1 / so_far + 1 / (latest * horizon.episodes))

@@ -7,7 +7,7 @@ where a lexicon is too large for a bank, but more points do not make it exact.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,17 +17,13 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from rsa_jax.inference.belief import Meeting
+from rsa_jax.inference.noise import Scores, lexicons_of
+from rsa_jax.inference.private import Kit
 from rsa_jax.inference.sites import Sites
 from rsa_jax.model.logspace import floored
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Observation, Tables
 from rsa_jax.model.theory import Theory
-
-Scores = Float[Array, "cell point"]
-
-
-class Kit(NamedTuple):
-    params: Params
 
 
 class Belief(NamedTuple):
@@ -92,11 +88,13 @@ class GaussianFilter:
     def infer(self, kit: Kit, belief: Belief) -> Belief:
         return belief
 
-    def expect(self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array]) -> Array:
-        return quantity(self._tables(kit, belief.points(belief.noise), context)).mean(axis=-1)
+    def expect(
+        self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array], at: Any
+    ) -> Array:
+        return quantity(self._tables(kit, belief.points(belief.noise), context))[at].mean(axis=-1)
 
     def mean_lexicon(self, kit: Kit, belief: Belief) -> Lexicon:
-        return self._lexicons(kit, belief.points(belief.noise)).mean(axis=-1)
+        return lexicons_of(self.sites, kit.params, belief.points(belief.noise)).mean(axis=-1)
 
     def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
         return jnp.ones(1)
@@ -105,17 +103,7 @@ class GaussianFilter:
         return belief
 
     def _tables(self, kit: Kit, scores: Scores, context: Array) -> Tables:
-        return self.theory.tables(self._lexicons(kit, scores), context, kit.params)
-
-    def _lexicons(self, kit: Kit, scores: Scores) -> Float[Array, "word object point"]:
-        scales = self.sites.prior.scales(kit.params)  # type: ignore[attr-defined]
-        shares = scales / jnp.sqrt(jnp.square(scales).sum() + 1e-30)
-
-        def lexicon(score: Array) -> Lexicon:
-            values = {site.name: shares[site.level] * score.reshape(site.shape) for site in self.sites.sites}
-            return self.sites.run(kit.params, values)[0]
-
-        return jax.vmap(lexicon, -1, -1)(scores)
+        return self.theory.tables(lexicons_of(self.sites, kit.params, scores), context, kit.params)
 
 
 def _quantiles(count: int) -> np.ndarray:

@@ -1,50 +1,109 @@
-"""A bank whose weights carry on from partner to partner, for partners who are nearly alike.
+"""A bank of each agent's own, drawn for each partner from its belief about a stranger.
 
-Their shared part is then far from Gaussian after one episode, so no Gaussian message will do.
-Each lexicon keeps that part for the whole run, and draws each new partner's own part afresh:
-plain importance sampling, for one community in which no pair meets twice.
+Partners who are alike leave that belief far from Gaussian, so no Gaussian message will do. It is kept as
+a sample of lineages, each the sum of the past partners' standard scores in every community. Given one,
+the upper levels integrate out and the next partner is Gaussian. No pair may meet twice.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
-from rsa_jax.inference.bank import Bank, log_ratio_coefficients
-from rsa_jax.inference.belief import Meeting, average
-from rsa_jax.inference.tabulated import Belief, Kit, Memory
-from rsa_jax.model.logspace import dot, from_best
+from rsa_jax.inference.belief import LogWeights, Meeting, effective_size, typical_size, update
+from rsa_jax.inference.noise import Scores, level_shares, lexicons_of, sobol_scores, uniforms
+from rsa_jax.inference.private import Kit, Private, Sample
+from rsa_jax.inference.resampling import systematic
+from rsa_jax.model.logspace import from_best
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.rules import Observation
+
+#: How many of a new partner's lexicons descend from each lineage.
+HEIRS = 8
+TEMPER = 0.7
+
+
+class Memory(NamedTuple):
+    sums: Float[Array, "community score lineage"]
+    met: Float[Array, " community"]
+    #: Each lineage's log weight, and what that would be once all evidence had faded.
+    log_weights: Float[Array, " lineage"]
+    log_prior: Float[Array, " lineage"]
+    key: Array
+    ess: Array
+
+
+class Belief(NamedTuple):
+    log_weights: LogWeights
+    scores: Scores
+    sample: Sample
+    meeting: Meeting
+    memory: Memory
 
 
 @dataclass(frozen=True)
-class Lineage(Bank):
+class Lineage(Private):
     @property
-    def pools(self) -> bool:
-        return False
-
-    def prepare(self, params: Params, key: Array) -> Kit:
-        """`key` is two keys: one that lasts for the run, and one for this episode."""
-        shared, own = self.draw_scores(key[0]), self.shares(params)[2]
-        scores = jnp.sqrt(1 - own**2) * shared + own * jax.random.normal(key[1], shared.shape)
-        kit = self.tabulate_scores(params, scores)
-        return kit._replace(prior=(kit.prior, shared))
+    def lineages(self) -> int:
+        return -(-self.size // HEIRS)
 
     def start(self, params: Params, key: Array) -> Memory:
-        return Memory(None, None, jnp.array(jnp.inf), digest=jnp.zeros(self.size))
+        sums = jnp.zeros((len(self.horizon.communities), max(self.sites.sizes), self.lineages))
+        even = jnp.zeros(self.lineages)
+        return Memory(sums, jnp.zeros(len(sums)), even, even, key, jnp.array(jnp.inf))
 
     def meet(self, kit: Kit, memory: Memory, meeting: Meeting) -> Belief:
-        # An outsider shares only the population's part, which blurs the belief enough for a Gaussian.
-        (features, (population, _, partner)), shared = kit.prior
-        gain, eye = population / jnp.sqrt(1 - partner), jnp.eye(self.dimensions)
-        mean = average(shared, memory.digest)
-        covariance = average(shared[:, None] * shared, memory.digest) - jnp.outer(mean, mean)
-        coefficients = log_ratio_coefficients(gain * mean, eye + gain**2 * (covariance - eye))
-        outsider = from_best(dot(coefficients, features), axis=0)
-        # Where communities do not differ, an outsider is like anyone else.
-        differs = (meeting.community != 0) & (kit.params["community_sd"] > 0)
-        return Belief(jnp.where(differs, outsider, memory.digest), None, None, memory)
+        population, community, partner = jnp.square(level_shares(self.sites, kit.params))
+        partner, own = jnp.maximum(partner, 1e-12), self._is_own(meeting)
+        # The population's mean given every community, and then this community's given both.
+        precisions = 1 / (partner + memory.met * community)
+        top_variance = population / (1 + population * jnp.sum(memory.met * precisions))
+        pull = partner / (partner + jnp.sum(own * memory.met) * community)
+        gains = precisions * (pull * top_variance + own * community)
+        mean = sum(gain * sums for gain, sums in zip(gains, memory.sums, strict=True))
+        sd = jnp.sqrt(pull**2 * top_variance + pull * community + partner)
+        scores = _inherit(mean) + sd * sobol_scores(memory.key, len(mean), HEIRS * self.lineages)
+        sample = self.tabulate(kit, lexicons_of(self.sites, kit.params, scores))
+        return Belief(_inherit(memory.log_weights), scores, sample, meeting, memory)
+
+    def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
+        score = self.score(kit, belief.sample, seen)
+        discount = kit.params["discount"] if self.theory.fades else None
+        log_prior = _inherit(belief.memory.log_prior)
+        return belief._replace(
+            log_weights=update(belief.log_weights, seen.weight * score, log_prior, discount)
+        )
+
+    def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
+        return self.horizon.community_prior(belief.meeting.community)
 
     def part(self, kit: Kit, belief: Belief) -> Memory:
-        return super().part(kit, belief)._replace(digest=belief.log_weights)
+        memory, own = belief.memory, self._is_own(belief.meeting)
+        key, draw = jax.random.split(memory.key)
+        log_prior = _inherit(memory.log_prior)
+        # Lineages are drawn for the belief as it is, and as it will be once its evidence has faded.
+        fades = TEMPER * jnp.ones(1)
+        if self.theory.fades:
+            fades = TEMPER * kit.params["discount"] ** (self.horizon.trials * jnp.array([0, 0.5, 1, 2]))
+        chances = jax.nn.softmax(log_prior + fades[:, None] * (belief.log_weights - log_prior)).sum(axis=0)
+        kept = systematic(chances, self.lineages, uniforms(draw, ()))
+        log_chances = jnp.log(chances[kept])
+        return Memory(
+            sums=memory.sums[..., kept // HEIRS] + own[:, None, None] * belief.scores[:, kept],
+            met=memory.met + own,
+            log_weights=from_best(belief.log_weights[kept] - log_chances, axis=0),
+            log_prior=log_prior[kept] - log_chances,
+            key=key,
+            ess=typical_size(memory.ess, effective_size(belief.log_weights), self.horizon),
+        )
+
+    def _is_own(self, meeting: Meeting) -> Float[Array, " community"]:
+        return (jnp.arange(len(self.horizon.communities)) == meeting.community).astype(float)
+
+
+def _inherit(values: Float[Array, "*value lineage"]) -> Float[Array, "*value lexicon"]:
+    """Heirs take neighbouring Sobol points, which spread evenly around their lineage."""
+    return jnp.repeat(values, HEIRS, axis=-1)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from numpyro.infer import MCMC, NUTS
 
-from rsa_jax.inference.sampled import Belief, Kit, Sampled
+from rsa_jax.inference.private import Kit
+from rsa_jax.inference.sampled import Belief, Sampled
 
 MOST_DIVERGENT = 0.05
 

@@ -12,17 +12,24 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
+from rsa_jax.inference.batching import in_blocks, where_needed
 from rsa_jax.inference.belief import LogWeights, Meeting, effective_size
-from rsa_jax.inference.sampled import Belief, Kit, Latents, Memory, Sampled, Weights
-from rsa_jax.model.logspace import floored, from_best
+from rsa_jax.inference.hamiltonian import Gaussian, propose
+from rsa_jax.inference.noise import mirrored_scores, uniforms
+from rsa_jax.inference.private import Kit, mean
+from rsa_jax.inference.resampling import systematic
+from rsa_jax.inference.sampled import Belief, Latents, Memory, Sampled, Weights
+from rsa_jax.model.logspace import from_best, squared_norms
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
 
-LEAPFROGS = 12
-MOST_MOVES = 16
-#: Moves go on until samples have travelled this mean squared distance, in the posterior's sds.
-MIXED = 0.7
+#: Samples are moved when their effective share falls below `ENOUGH`; no step takes it below `LEAST`.
+ENOUGH, LEAST = 0.6, 0.08
 MOST_STEPS = 40
+#: Moves go on until samples have travelled this mean squared distance, in the posterior's sds.
+MIXED = 1.0
+MOST_MOVES = 16
+ACCEPTED = 0.8
 #: Samples drawn under evidence that has since faded this far miss what it ruled out.
 STALE = 0.6
 
@@ -37,7 +44,7 @@ class Tuning(NamedTuple):
 
 
 class Progress(NamedTuple):
-    belief: Belief
+    memory: Memory
     #: What the whole observation does to each log weight, and the share of it still to come.
     change: LogWeights
     remaining: Array
@@ -46,136 +53,146 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Particles(Sampled):
-    @property
-    def enough(self) -> float:
-        """The effective sample size under which samples are moved."""
-        return self.size / 4
-
     def initial_tuning(self, latents: Latents) -> Tuning:
-        step_size = jnp.array(0.4 * len(latents) ** -0.25)
-        return Tuning(jnp.zeros(self.size), jnp.arange(self.size), step_size, jnp.array(jnp.inf))
+        return Tuning(jnp.zeros(self.size), jnp.arange(self.size), jnp.array(0.3), jnp.array(jnp.inf))
 
     def meet(self, kit: Kit, memory: Memory, meeting: Meeting) -> Belief:
         # Copies part ways as they draw the new partner. Faded evidence must find the samples it ruled out.
         if self.horizon.remembers and self.sites.sizes[2] and not self.theory.fades:
-            memory = self._resample(memory)
+            memory = self._resample(memory)[0]
         return super().meet(kit, memory, meeting)
 
     def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
         before, tuning = belief.memory.weights, belief.memory.tuning
         discount = kit.params["discount"] if self.theory.fades else 1.0
-        score = floored(self.theory.likelihood(self.tables(kit, belief, seen.context), seen, kit.params))
+        score = self.score(kit, belief.sample, seen)
         log_likelihood = discount * (tuning.log_likelihood + seen.weight * score)
         belief = super().observe(kit, belief, seen)
         fade = jnp.where(jnp.isinf(tuning.fade), jnp.inf, tuning.fade * discount)
         memory = belief.memory._replace(tuning=tuning._replace(log_likelihood=log_likelihood, fade=fade))
-        start = Progress(
-            belief._replace(memory=memory),
-            log_likelihood - tuning.log_likelihood,
-            jnp.array(1.0),
-            jnp.array(0),
+        start = Progress(memory, log_likelihood - tuning.log_likelihood, jnp.array(1.0), jnp.array(0))
+
+        def follow(state: tuple[Belief, Array], given: tuple[Kit, Weights]) -> tuple[Belief, Array]:
+            (belief, change), (kit, before) = state, given
+            memory, change, remaining, _ = jax.lax.while_loop(
+                self._needs_moving,
+                lambda progress: self._step(kit.params, progress, before),
+                Progress(belief.memory, change, jnp.array(1.0), jnp.array(0)),
+            )
+            return self.with_samples(kit, belief, memory), remaining * change
+
+        state, given = (belief._replace(memory=memory), start.change), (kit, before)
+        belief, change = (
+            where_needed(follow, self._needs_moving(start), state, given)
+            if self.block
+            else follow(state, given)
         )
-        belief, change, remaining, _ = jax.lax.while_loop(
-            self._needs_moving, lambda progress: self._step(kit, progress, before), start
-        )
-        log_weights = from_best(belief.memory.log_weights + remaining * change, axis=0)
+        log_weights = from_best(belief.log_weights + change, axis=0)
         ess = jnp.minimum(belief.memory.ess, effective_size(log_weights))
         return belief._replace(memory=belief.memory._replace(log_weights=log_weights, ess=ess))
 
     def _needs_moving(self, progress: Progress) -> Array:
-        memory = progress.belief.memory
+        memory = progress.memory
         log_weights = from_best(memory.log_weights + progress.remaining * progress.change, axis=0)
-        wanting = (effective_size(log_weights) < self.enough) | (memory.tuning.fade < STALE)
+        wanting = (effective_size(log_weights) < ENOUGH * self.size) | (memory.tuning.fade < STALE)
         if self.horizon.remembers:
             families = jnp.zeros(self.size).at[memory.tuning.family].add(jax.nn.softmax(log_weights))
-            wanting |= 1 / jnp.square(families).sum() < self.enough / 2
+            wanting |= 1 / jnp.square(families).sum() < ENOUGH * self.size / 2
         return wanting & (progress.steps < MOST_STEPS)
 
-    def _step(self, kit: Kit, progress: Progress, before: Weights) -> Progress:
-        belief, change, remaining, steps = progress
-        memory, after = belief.memory, belief.memory.weights
+    def _step(self, params: Params, progress: Progress, before: Weights) -> Progress:
+        memory, change, remaining, steps = progress
+        # Measured before the observation thins the samples out.
+        centre = mean(memory.latents, memory.log_weights)[:, None]
+        variance = mean(jnp.square(memory.latents - centre), memory.log_weights)[:, None]
         share = remaining * self._largest_share(memory.log_weights, remaining * change)
         remaining = remaining - share
-        memory = self._resample(memory._replace(log_weights=memory.log_weights + share * change))
-        memory = self._move(kit.params, memory, after - remaining * (after - before))
-        old, new = self.log_densities(kit.params, memory, memory.latents, jnp.stack([before, after]))[1]
-        tuning = memory.tuning._replace(log_likelihood=new, family=jnp.arange(self.size), fade=jnp.array(1.0))
-        belief = self.with_samples(kit, belief, memory._replace(tuning=tuning))
-        return Progress(belief, new - old, remaining, steps + 1)
+        memory, parents = self._resample(memory._replace(log_weights=memory.log_weights + share * change))
+        around = Gaussian(centre, jnp.sqrt(variance + 1e-6))
+        memory, change = self._move(params, memory, around, change[parents], remaining, before)
+        return Progress(memory, change, remaining, steps + 1)
 
     def _largest_share(self, log_weights: LogWeights, change: LogWeights) -> Array:
-        """How much of a change leaves half of `enough`, by bisection on its logarithm."""
+        """How much of a change leaves `LEAST` of the samples, by bisection on its logarithm."""
 
-        def survives(log_share: Array) -> Array:
-            return (
-                effective_size(from_best(log_weights + jnp.exp(log_share) * change, axis=0))
-                >= self.enough / 2
-            )
+        def survives(log_share: Array | float) -> Array:
+            shifted = from_best(log_weights + jnp.exp(log_share) * change, axis=0)
+            return effective_size(shifted) >= LEAST * self.size
 
         def halve(step: Array, log_share: Array) -> Array:
             larger = log_share + 16.0 * 0.5**step
             return jnp.where(survives(larger), larger, log_share)
 
-        return jnp.where(
-            survives(jnp.array(0.0)), 1.0, jnp.exp(jax.lax.fori_loop(0, 10, halve, jnp.array(-32.0)))
-        )
+        return jnp.where(survives(0.0), 1.0, jnp.exp(jax.lax.fori_loop(0, 10, halve, jnp.array(-32.0))))
 
-    def _resample(self, memory: Memory) -> Memory:
-        """Systematic resampling, which leaves equally weighted samples as they are."""
+    def _resample(self, memory: Memory) -> tuple[Memory, Int[Array, " sample"]]:
         key, own = jax.random.split(memory.key)
-        total = jnp.cumsum(jnp.exp(from_best(memory.log_weights, axis=0)))
-        ends = jnp.floor(total * (self.size / total[-1]) + jax.random.uniform(own, maxval=0.99)).astype(int)
-        parents = jnp.cumsum(jnp.zeros(self.size, int).at[ends[:-1]].add(1, mode="drop"))
-        tuning = memory.tuning
+        weights, tuning = jnp.exp(from_best(memory.log_weights, axis=0)), memory.tuning
+        parents = systematic(weights, self.size, uniforms(own, ()))
+        tuning = tuning._replace(log_likelihood=tuning.log_likelihood[parents], family=tuning.family[parents])
         return memory._replace(
             latents=memory.latents[:, parents],
             communities=memory.communities[:, parents],
             # Zero, unless the weights were NaN, which must reach the choices to be reported.
-            log_weights=jnp.zeros(self.size) * total[-1],
+            log_weights=0 * weights,
             key=key,
-            tuning=tuning._replace(
-                log_likelihood=tuning.log_likelihood[parents], family=tuning.family[parents]
-            ),
-        )
+            tuning=tuning,
+        ), parents
 
-    def _move(self, params: Params, memory: Memory, weights: Weights) -> Memory:
+    def _move(
+        self,
+        params: Params,
+        start: Memory,
+        around: Gaussian,
+        change: Array,
+        remaining: Array,
+        before: Weights,
+    ) -> tuple[Memory, LogWeights]:
         """Hamiltonian moves, until copies of one sample have parted."""
-        scale = jnp.maximum(memory.latents.std(axis=1, keepdims=True), 1e-3)
-
-        def density(latents: Latents) -> tuple[Array, Array]:
-            each = jnp.add(*self.log_densities(params, memory, latents, weights))
-            return each.sum(), each
-
-        slope = jax.grad(density, has_aux=True)
+        after = start.weights
 
         def move(state: tuple) -> tuple:
-            latents, key, step_size, moves = state
-            key, *keys = jax.random.split(key, 4)
-            momentum = jax.random.normal(keys[0], latents.shape)
-            stride = scale * step_size * jax.random.uniform(keys[1], (self.size,), minval=0.3, maxval=1.7)
+            memory, change, _, moves = state
+            key, *keys = jax.random.split(memory.key, 3)
+            step_size = memory.tuning.step_size
 
-            def leapfrog(path: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], Array]:
-                position = path[0] + jnp.where(step == 0, 0.0, stride) * path[1]
-                force, height = slope(position)
-                kick = jnp.where(step % LEAPFROGS == 0, 0.5, 1.0)
-                return (position, path[1] + kick * stride * force), height
+            def some(
+                latents: Latents, communities: Array, scores: Array, momentum: Array, dice: Array
+            ) -> tuple:
+                """`scores` are the log likelihood with the whole observation, and that observation's part."""
+                given = params, start._replace(communities=communities)
 
-            (end, final), heights = jax.lax.scan(leapfrog, (latents, momentum), jnp.arange(LEAPFROGS + 1))
-            gain = heights[-1] - heights[0] + (jnp.square(momentum) - jnp.square(final)).sum(axis=0) / 2
-            accept = jnp.log(jax.random.uniform(keys[2], (self.size,))) < gain
-            step_size = step_size * jnp.exp(1.5 * (accept.mean(dtype=float) - 0.7))
-            return jnp.where(accept, end, latents), key, step_size, moves + 1
+                def target(latents: Latents) -> Array:
+                    weights = after - remaining * (after - before)
+                    return self.log_prior(*given, latents) + self.log_likelihood(*given, latents, weights)
 
-        def travelled(latents: Latents) -> Array:
-            return jnp.square((latents - memory.latents) / scale).mean()
+                end, gain = propose(target, around, latents, momentum, step_size, 0.8 + 0.4 * dice[0])
+                ended = self.log_likelihood(*given, end, jnp.stack([after, after - before]))
+                whole, newest = ended - scores
+                gain += (
+                    self.log_prior(*given, end) - self.log_prior(*given, latents) + whole - remaining * newest
+                )
+                accept = jnp.log(dice[1]) < gain
+                return jnp.where(accept, end, latents), jnp.where(accept, ended, scores), accept
 
-        latents, key, step_size, _ = jax.lax.while_loop(
-            lambda state: (travelled(state[0]) < MIXED) & (state[3] < MOST_MOVES),
+            latents, scores, accept = in_blocks(
+                some,
+                self.block,
+                memory.latents,
+                memory.communities,
+                jnp.stack([memory.tuning.log_likelihood, change]),
+                mirrored_scores(keys[0], *memory.latents.shape),
+                uniforms(keys[1], (2, self.size)),
+            )
+            step_size = jnp.minimum(step_size * jnp.exp(accept.mean(dtype=float) - ACCEPTED), 1.0)
+            tuning = Tuning(scores[0], jnp.arange(self.size), step_size, jnp.array(1.0))
+            travelled = squared_norms((latents - start.latents) / around.sd).mean() / len(latents)
+            return memory._replace(latents=latents, key=key, tuning=tuning), scores[1], travelled, moves + 1
+
+        memory, change, travelled, _ = jax.lax.while_loop(
+            lambda state: (state[2] < MIXED) & (state[3] < MOST_MOVES),
             move,
-            (memory.latents, memory.key, memory.tuning.step_size, 0),
+            (start, change, jnp.array(0.0), 0),
         )
         # Samples that would not move are still copies, whatever their weights say.
-        ess = jnp.where(travelled(latents) < MIXED / 20, 0.0, memory.ess)
-        return memory._replace(
-            latents=latents, key=key, ess=ess, tuning=memory.tuning._replace(step_size=step_size)
-        )
+        return memory._replace(ess=jnp.where(travelled < MIXED / 30, 0.0, memory.ess)), change

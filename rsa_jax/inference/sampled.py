@@ -3,28 +3,25 @@
 The engines built on this differ only in how they keep the samples true to the posterior.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from rsa_jax.inference.belief import Horizon, LogWeights, Meeting, average
-from rsa_jax.inference.sites import Sites
-from rsa_jax.model.logspace import dot, floored, safe_log
-from rsa_jax.model.meanings import Lexicon, Params
-from rsa_jax.model.rules import Observation, Tables
-from rsa_jax.model.theory import Theory
+from rsa_jax.inference.belief import LogWeights, Meeting
+from rsa_jax.inference.noise import level_shares, lexicons_of, mirrored_scores
+from rsa_jax.inference.private import Kit, Private, Sample, mean
+from rsa_jax.model.logspace import dot, safe_log, squared_norms
+from rsa_jax.model.meanings import Params
+from rsa_jax.model.rules import Observation
 
 Latents = Float[Array, "latent sample"]
 Weights = Float[Array, "episode trial"]
-
-
-class Kit(NamedTuple):
-    params: Params
 
 
 class Memory(NamedTuple):
@@ -47,24 +44,23 @@ class Belief(NamedTuple):
     memory: Memory
     meeting: Meeting
     trial: Array
-    lexicons: Float[Array, "word object sample"]
+    sample: Sample
     community: Int[Array, " sample"]
-    #: Kept where there is only one context.
-    tables: Tables | None
+
+    @property
+    def log_weights(self) -> LogWeights:
+        return self.memory.log_weights
 
 
 @dataclass(frozen=True)
-class Sampled:
-    theory: Theory
-    sites: Sites
-    horizon: Horizon
-    size: int
+class Sampled(Private):
+    @property
+    def standard(self) -> bool:
+        """Whether the prior declares that all its sites are standard normal."""
+        return hasattr(self.sites.prior, "scales")
 
     def initial_tuning(self, latents: Latents) -> Any:
         return None
-
-    def prepare(self, params: Params, key: Array) -> Kit:
-        return Kit(params)
 
     def start(self, params: Params, key: Array) -> Memory:
         episodes, communities = self.horizon.episodes, self.horizon.imagined_communities
@@ -77,7 +73,11 @@ class Sampled:
             return jnp.concatenate([population, groups.ravel(), unmet])
 
         key, own = jax.random.split(key)
-        latents = jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size))
+        if self.standard:
+            count = int(np.dot(self.sites.sizes, [1, communities, episodes]))
+            latents = mirrored_scores(own, count, self.size)
+        else:
+            latents = jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size))
         blank = jnp.zeros((episodes, self.horizon.trials), jnp.int32)
         return Memory(
             latents=latents,
@@ -98,8 +98,11 @@ class Sampled:
         if self.horizon.hidden:
             chances = safe_log(self.horizon.community_prior(meeting.community))
             community = jax.random.categorical(community_key, chances, shape=(self.size,))
-        draw = jax.vmap(lambda key, *upper: self.sites.draw(kit.params, key, *upper)[2], (0, -1, -1), -1)
-        partner = draw(jax.random.split(partner_key, self.size), population, _own(groups, community))
+        if self.standard:
+            partner = mirrored_scores(partner_key, self.sites.sizes[2], self.size)
+        else:
+            draw = jax.vmap(lambda key, *upper: self.sites.draw(kit.params, key, *upper)[2], (0, -1, -1), -1)
+            partner = draw(jax.random.split(partner_key, self.size), population, _own(groups, community))
         known = memory.slots[meeting.slot] == meeting.slot
         community = jnp.where(known, memory.communities[meeting.slot], community).astype(jnp.int32)
         partner = jnp.where(known, partners[meeting.slot], partner)
@@ -110,8 +113,8 @@ class Sampled:
             slots=memory.slots.at[meeting.episode].set(meeting.slot, mode="drop"),
             key=key,
         )
-        lexicons = self._evaluate(kit.params, population, _own(groups, community), partner)[0]
-        return Belief(memory, meeting, jnp.int32(0), lexicons, community, self._tables(kit, lexicons))
+        lexicons = self._lexicons(kit.params, population, _own(groups, community), partner)
+        return Belief(memory, meeting, jnp.int32(0), self.tabulate(kit, lexicons), community)
 
     def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
         memory, place = belief.memory, (belief.meeting.episode, belief.trial)
@@ -122,24 +125,12 @@ class Sampled:
         )
         return belief._replace(memory=memory, trial=belief.trial + 1)
 
-    def infer(self, kit: Kit, belief: Belief) -> Belief:
-        return belief
-
     def part(self, kit: Kit, belief: Belief) -> Memory:
         return belief.memory
 
-    def tables(self, kit: Kit, belief: Belief, context: Array) -> Tables:
-        return belief.tables or self.theory.tables(belief.lexicons, context, kit.params)
-
-    def expect(self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array]) -> Array:
-        return average(quantity(self.tables(kit, belief, context)), belief.memory.log_weights)
-
-    def mean_lexicon(self, kit: Kit, belief: Belief) -> Lexicon:
-        return average(belief.lexicons, belief.memory.log_weights)
-
     def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
         belongs = jnp.arange(self.horizon.imagined_communities)[:, None] == belief.community
-        return average(belongs.astype(float), belief.memory.log_weights)
+        return mean(belongs.astype(float), belief.memory.log_weights)
 
     def levels(self, latents: Latents) -> tuple[Array, Array, Array]:
         """The population's latents, the communities' and the partners', the last two stacked."""
@@ -152,47 +143,60 @@ class Sampled:
         """The belief about the same partner, once the samples have changed."""
         population, groups, partners = self.levels(memory.latents)
         community = memory.communities[belief.meeting.slot]
-        lexicons = self._evaluate(
+        lexicons = self._lexicons(
             kit.params, population, _own(groups, community), partners[belief.meeting.slot]
-        )[0]
-        return belief._replace(
-            memory=memory, lexicons=lexicons, community=community, tables=self._tables(kit, lexicons)
         )
+        return belief._replace(memory=memory, sample=self.tabulate(kit, lexicons), community=community)
 
-    def log_densities(
-        self, params: Params, memory: Memory, latents: Latents, weights: Float[Array, "*kind episode trial"]
-    ) -> tuple[Float[Array, " sample"], Float[Array, "*kind sample"]]:
-        """Each sample's log prior, and its log likelihood under each weighting of the observations."""
+    def log_prior(self, params: Params, memory: Memory, latents: Latents) -> Float[Array, " sample"]:
+        if self.standard:
+            return -squared_norms(latents) / 2
         population, groups, partners = self.levels(latents)
-        communities = memory.communities[:, : latents.shape[-1]]  # A lone point has the first sample's.
         upper = jax.vmap(lambda group: self._evaluate(params, population, group, partners[0])[1])(groups)
-        own = jax.vmap(lambda community: _own(groups, community))(communities)
-        lexicons, lower = jax.vmap(lambda *levels: self._evaluate(params, population, *levels))(own, partners)
-
-        def episode(inputs: tuple[Array, Observation]) -> Float[Array, "trial sample"]:
-            partner = lexicons[inputs[0]]
-            shared = self._tables(Kit(params), partner)
-
-            def score(seen: Observation) -> Array:
-                tables = shared or self.theory.tables(partner, seen.context, params)
-                return floored(self.theory.likelihood(tables, seen, params))
-
-            return jax.vmap(score)(inputs[1]) if shared else jax.lax.map(jax.checkpoint(score), inputs[1])
-
-        scores = jax.lax.map(episode, (memory.slots, memory.observations))
-        log_likelihood = dot(weights.reshape(*weights.shape[:-2], -1), scores.reshape(-1, latents.shape[-1]))
+        own = jax.vmap(lambda community: _own(groups, community))(memory.communities)
+        lower = jax.vmap(lambda *levels: self._evaluate(params, population, *levels)[1])(own, partners)
         met = (memory.slots == jnp.arange(len(partners)))[:, None]
         own_prior = jnp.where(met, lower[:, 2], -jnp.square(partners).sum(axis=1) / 2)
-        return upper[0, 0] + upper[:, 1].sum(axis=0) + own_prior.sum(axis=0), log_likelihood
+        return upper[0, 0] + upper[:, 1].sum(axis=0) + own_prior.sum(axis=0)
+
+    def log_likelihood(
+        self, params: Params, memory: Memory, latents: Latents, weights: Float[Array, "*kind episode trial"]
+    ) -> Float[Array, "*kind sample"]:
+        """Each sample's log likelihood under each weighting of the observations."""
+        population, groups, partners = self.levels(latents)
+        kit, single = Kit(params), len(self.theory.world.contexts) == 1
+
+        def episode(inputs: tuple[Array, Observation]) -> Float[Array, "trial sample"]:
+            slot, observations = inputs
+            lexicons = self._lexicons(
+                params, population, _own(groups, memory.communities[slot]), partners[slot]
+            )
+            sample = Sample(lexicons, self.theory.recursion(lexicons, 0, params) if single else None)
+            score = partial(self.score, kit, sample)
+            return (
+                jax.vmap(score)(observations) if single else jax.lax.map(jax.checkpoint(score), observations)
+            )
+
+        if self.horizon.episodes == 1:
+            scores = episode((0, jax.tree.map(lambda each: each[0], memory.observations)))
+        else:
+            scores = jax.lax.map(episode, (memory.slots, memory.observations))
+        return dot(weights.reshape(*weights.shape[:-2], -1), scores.reshape(-1, latents.shape[-1]))
 
     def log_posterior(self, params: Params, memory: Memory, latents: Float[Array, " latent"]) -> Array:
-        return sum(self.log_densities(params, memory, latents[:, None], memory.weights))[0]  # type: ignore[index]
+        """Of a lone point, which has the first sample's communities."""
+        lone = params, memory._replace(communities=memory.communities[:, :1]), latents[:, None]
+        return (self.log_prior(*lone) + self.log_likelihood(*lone, memory.weights))[0]
+
+    def _lexicons(self, params: Params, *levels: Array) -> Float[Array, "word object sample"]:
+        if not self.standard:
+            return self._evaluate(params, *levels)[0]
+        shares = level_shares(self.sites, params)
+        scores = sum(share * level for share, level in zip(shares, levels, strict=True) if len(level))
+        return lexicons_of(self.sites, params, scores)
 
     def _evaluate(self, params: Params, *levels: Array) -> tuple[Array, Array]:
         return jax.vmap(lambda *latents: self.sites.evaluate(params, *latents), -1, -1)(*levels)
-
-    def _tables(self, kit: Kit, lexicons: Array) -> Tables | None:
-        return self.theory.tables(lexicons, 0, kit.params) if len(self.theory.world.contexts) == 1 else None
 
 
 def _own(groups: Float[Array, "community latent sample"], community: Int[Array, " sample"]) -> Latents:

@@ -10,7 +10,8 @@ import optax
 from jax import Array
 from numpyro.infer import SVI, Trace_ELBO
 
-from rsa_jax.inference.sampled import Belief, Kit, Latents, Sampled
+from rsa_jax.inference.private import Kit
+from rsa_jax.inference.sampled import Belief, Latents, Sampled
 from rsa_jax.inference.sites import HANDLERS
 
 

@@ -145,14 +145,16 @@ class Tabulated:
     def infer(self, kit: Kit, belief: Belief) -> Belief:
         return belief
 
-    def expect(self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array]) -> Array:
+    def expect(
+        self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array], at: Any
+    ) -> Array:
         # One product for all contexts lets a batch of agents share it; with many, each takes its own.
         if self._observations[1] > 16:
             return average(
-                quantity(jax.tree.map(lambda table: table[context], kit.tables)), belief.log_weights
+                quantity(jax.tree.map(lambda table: table[context], kit.tables))[at], belief.log_weights
             )
         means = average(jax.vmap(quantity)(kit.tables), belief.log_weights)
-        return means[0] if len(means) == 1 else means[context]
+        return (means[0] if len(means) == 1 else means[context])[at]
 
     def mean_lexicon(self, kit: Kit, belief: Belief) -> Lexicon:
         return average(kit.lexicons, belief.log_weights)

@@ -1,5 +1,7 @@
 """Log probabilities that stay finite, with finite gradients, where a probability is exactly 0."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -18,13 +20,46 @@ def safe_log(value: ArrayLike) -> Array:
 
 
 def floored(log_value: ArrayLike) -> Array:
-    return jnp.maximum(log_value, LOG_ZERO)
+    return jnp.where(jnp.less(log_value, LOG_ZERO), LOG_ZERO, log_value)
 
 
 def from_best(log_values: Array, axis: int) -> Array:
     """Shift the best option to 0, before a large factor or a small term can round the others away."""
-    log_values = floored(log_values)
-    return log_values - jax.lax.stop_gradient(log_values.max(axis, keepdims=True))
+    return floored(log_values) - floored(jax.lax.stop_gradient(log_values).max(axis, keepdims=True))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def normalised(log_values: Array, axis: int) -> Array:
+    """`log_softmax` that stays finite. Options that are all impossible come out equally likely."""
+    return _normalise(log_values, axis)[0]
+
+
+def _normalise(log_values: Array, axis: int) -> tuple[Array, Array, Array]:
+    shifted = from_best(log_values, axis)
+    # The `where` changes no value. It keeps `exp` out of the CPU's kernel for sums, which does it slowly.
+    values = jnp.where(shifted < IMPOSSIBLE, 0.0, jnp.exp(shifted))
+    total = _sum(values, axis)
+    return floored(shifted - jnp.log(total)), values, total
+
+
+@normalised.defjvp
+def _normalised_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Samplers spend most of their time here, and this has half the steps of the derived rule."""
+    result, values, total = _normalise(primals[0], axis)
+    change = tangents[0] - _sum(values * tangents[0], axis) * (1 / total)
+    return result, jnp.where(result < IMPOSSIBLE, 0.0, change)
+
+
+def squared_norms(vectors: Array) -> Array:
+    """Over the first axis. On a CPU, this product is several times faster than a sum of squares."""
+    return dot(jnp.ones(len(vectors), vectors.dtype), jnp.square(vectors))
+
+
+def _sum(values: Array, axis: int) -> Array:
+    """XLA sums a very short leading axis fastest as plain additions."""
+    if values.shape[axis] > 8:
+        return values.sum(axis, keepdims=True)
+    return sum(jnp.split(values, values.shape[axis], axis), jnp.zeros((), values.dtype))
 
 
 def along(values: ArrayLike, axis: int, like: Array) -> Array:

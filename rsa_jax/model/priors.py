@@ -62,15 +62,23 @@ class BetaFits:
 class Gaussian:
     """Each real meaning is ±bias plus a normal deviation at each of the three levels."""
 
+    #: Where no two partners share anything, one site stands for all three, and samplers move a third as much.
+    pooled: bool = True
+
     def __call__(self, world: World, params: Params) -> Lexicon:
-        lexicon = params["bias"] * np.where(world.leaning, 1, -1)
+        lexicon = self.mean(world, params)
         for level, sd in zip(LEVELS, self.scales(params), strict=True):
-            lexicon = lexicon + sd * numpyro.sample(level, dist.Normal().expand(world.shape))
+            if self.pooled or level == "partner":
+                lexicon = lexicon + sd * numpyro.sample(level, dist.Normal().expand(world.shape))
         return lexicon
+
+    def mean(self, world: World, params: Params) -> Lexicon:
+        return params["bias"] * np.where(world.leaning, 1, -1)
 
     def scales(self, params: Params) -> Float[Array, " level"]:
         """Declares that the lexicon depends only on the sum of standard normal sites times these."""
-        return jnp.stack([params[name] for name in SDS])
+        sds = jnp.stack([params[name] for name in SDS])
+        return sds if self.pooled else jnp.array([0.0, 0.0, 1.0]) * jnp.linalg.norm(sds)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rsa_jax.model.logspace import LOG_ZERO, along, floored, from_best, safe_log
+from rsa_jax.model.logspace import LOG_ZERO, along, floored, from_best, normalised, safe_log
 
 Table = Float[Array, "utterance object *lexicon"]
 
@@ -24,10 +24,10 @@ def rsa(
     mixes a uniform choice into L0 and into each speaker.
     """
     utterances, objects = log_fit.shape[:2]
-    prior = along(jnp.ones(objects) if object_prior is None else object_prior, 1, log_fit)
+    prior = None if object_prior is None else along(object_prior, 1, log_fit)
     literal = listen(log_fit, prior)
     if epsilon is not None:
-        literal = guess(literal, (prior > 0) / jnp.sum(prior > 0), epsilon)
+        literal = guess(literal, 1 / objects if prior is None else (prior > 0) / jnp.sum(prior > 0), epsilon)
     listener = speaker = literal
     for _ in range(depth):
         speaker = speak(listener, along(cost, 0, log_fit), alpha)
@@ -37,24 +37,17 @@ def rsa(
     return literal, speaker, listener
 
 
-def listen(log_evidence: Table, prior: Array) -> Table:
+def listen(log_evidence: Table, prior: Array | None) -> Table:
     """L(o|u) ∝ evidence(u, o) · P(o). With no evidence for any object, that is P(o)."""
-    evidence = from_best(jnp.where(prior > 0, log_evidence, LOG_ZERO), axis=1)
-    return _normalised(evidence + safe_log(prior), axis=1)
+    if prior is not None:
+        log_evidence = from_best(jnp.where(prior > 0, log_evidence, LOG_ZERO), axis=1) + safe_log(prior)
+    return normalised(log_evidence, axis=1)
 
 
 def speak(log_listener: Table, cost: Array, alpha: ArrayLike) -> Table:
     """S(u|o) ∝ exp(alpha · log L(o|u) − cost(u))."""
-    return _normalised(from_best(alpha * from_best(log_listener, axis=0) - cost, axis=0), axis=0)
+    return normalised(alpha * from_best(log_listener, axis=0) - cost, axis=0)
 
 
 def guess(log_choice: Table, uniform: ArrayLike, epsilon: ArrayLike) -> Table:
     return floored(jnp.logaddexp(safe_log(1 - epsilon) + log_choice, safe_log(epsilon * uniform)))
-
-
-def _normalised(log_values: Table, axis: int) -> Table:
-    """The largest value must be near 0. XLA sums a short leading axis fastest as plain additions."""
-    values = jnp.exp(log_values)
-    if values.shape[axis] > 16:
-        return floored(log_values - jnp.log(values.sum(axis, keepdims=True)))
-    return floored(log_values - jnp.log(sum(jnp.split(values, values.shape[axis], axis))))

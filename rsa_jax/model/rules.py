@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -41,11 +41,18 @@ class Observation(NamedTuple):
     weight: Array
 
 
+class Expect(Protocol):
+    def __call__(self, quantity: Callable[[Tables], Array], at: Any = ()) -> Array:
+        """The expectation of a function of the tables that keeps their last axis, indexed by `at`.
+
+        Indexing here, rather than before or after, lets each engine do it where it is cheapest.
+        """
+
+
 class View(NamedTuple):
     """What a decision rule may ask about the partner."""
 
-    #: The expectation, under the belief, of any function of the tables that keeps their last axis.
-    expect: Callable[[Callable[[Tables], Array]], Array]
+    expect: Expect
     #: The same view of a stranger from the given community.
     stranger: Callable[[ArrayLike], "View"]
     world: World
@@ -65,24 +72,24 @@ Likelihood = Callable[[Tables, Observation, Params], Float[Array, " lexicon"]]
 
 def log_mean_utility(view: View, target: Array, params: Params) -> Float[Array, " utterance"]:
     """alpha · log E[M(target|u)] − cost(u)"""
-    informativity = safe_log(view.expect(lambda tables: tables.imagined)[:, target])
+    informativity = safe_log(view.expect(lambda tables: tables.imagined, jnp.s_[:, target]))
     return view.alpha * from_best(informativity, axis=0) - view.cost
 
 
 def mean_log_utility(view: View, target: Array, params: Params) -> Float[Array, " utterance"]:
     """alpha · E[log M(target|u)] − cost(u)"""
-    informativity = view.expect(lambda tables: tables.log_imagined)[:, target]
+    informativity = view.expect(lambda tables: tables.log_imagined, jnp.s_[:, target])
     return view.alpha * from_best(informativity, axis=0) - view.cost
 
 
 def mean_listener(view: View, utterance: Array, params: Params) -> Float[Array, " object"]:
     """log E[Ln(o|utterance)]"""
-    return safe_log(view.expect(lambda tables: tables.listener)[utterance])
+    return safe_log(view.expect(lambda tables: tables.listener, utterance))
 
 
 def softmax_listener(view: View, utterance: Array, params: Params) -> Float[Array, " object"]:
     """listener_alpha · E[log Sn(utterance|o)] + log P(o)"""
-    evidence = view.expect(lambda tables: tables.log_speaker)[utterance]
+    evidence = view.expect(lambda tables: tables.log_speaker, utterance)
     evidence = from_best(jnp.where(view.object_prior > 0, evidence, LOG_ZERO), axis=0)
     return params["listener_alpha"] * evidence + safe_log(view.object_prior)
 
@@ -95,12 +102,14 @@ class PartnerLikelihood:
     world: World
 
     def __call__(self, tables: Tables, seen: Observation, params: Params) -> Float[Array, " lexicon"]:
-        said = tables.log_speaker[seen.utterance]
         if self.learn_from == "utterance":
+            said = tables.log_speaker[seen.utterance]
             prior = context_prior(self.world, seen.context)
             heard = jax.nn.logsumexp(said + safe_log(prior / prior.sum())[:, None], axis=0)
         else:
-            heard = said[seen.target if self.learn_from == "target" else seen.response]
+            heard = tables.log_speaker[
+                seen.utterance, seen.target if self.learn_from == "target" else seen.response
+            ]
         return jnp.where(seen.spoke, tables.log_imagined[seen.utterance, seen.response], heard)
 
 

@@ -14,7 +14,7 @@ from rsa_jax.experiment.schema import Experiment
 from rsa_jax.experiment.world import World
 from rsa_jax.model import meanings, priors, rules
 from rsa_jax.model.meanings import Params
-from rsa_jax.model.recursion import rsa
+from rsa_jax.model.recursion import Table, rsa
 
 UTILITIES = {"log-mean": rules.log_mean_utility, "mean-log": rules.mean_log_utility}
 LISTENERS = {"mean": rules.mean_listener, "softmax": rules.softmax_listener}
@@ -47,7 +47,12 @@ class Theory:
     def tables(
         self, lexicons: Float[Array, "word object lexicon"], context: ArrayLike, params: Params
     ) -> rules.Tables:
-        """The RSA recursion under each lexicon, in one context."""
+        return self.as_tables(*self.recursion(lexicons, context, params))
+
+    def recursion(
+        self, lexicons: Float[Array, "word object lexicon"], context: ArrayLike, params: Params
+    ) -> tuple[Table, Table, Table]:
+        """log L0, log Sn and log Ln under each lexicon, in one context."""
         chex.assert_shape(lexicons, (*self.world.shape, None))
         if self.meaning in meanings.BATCHED:
             log_fit = self.meaning(lexicons, self.world, params)
@@ -55,8 +60,11 @@ class Theory:
             log_fit = jax.vmap(lambda lexicon: self.meaning(lexicon, self.world, params), -1, -1)(lexicons)
         alpha, _, cost = self.weights(params)
         epsilon = params["epsilon"] if self.guesses else None
-        prior = rules.context_prior(self.world, context)
-        literal, speaker, listener = rsa(log_fit, cost, alpha, prior, self.depth, epsilon)
+        uniform = self.world.in_context.all() and len(set(self.world.object_prior)) == 1
+        prior = None if uniform else rules.context_prior(self.world, context)
+        return rsa(log_fit, cost, alpha, prior, self.depth, epsilon)
+
+    def as_tables(self, literal: Table, speaker: Table, listener: Table) -> rules.Tables:
         logs = speaker, listener, literal if self.imagines_literal else listener
         return rules.Tables(literal, *logs, *map(jnp.exp, logs))
 

@@ -23,6 +23,13 @@ def _core_cache_bytes() -> int:
     return int(CACHE_SIZE_FILE.read_text().strip().rstrip("K")) * 1024 if CACHE_SIZE_FILE.exists() else 2**20
 
 
+def cache_block(item_bytes: int) -> int | None:
+    """How many items fit a core's cache, as a power of two; None on an accelerator."""
+    if jax.default_backend() != "cpu":
+        return None
+    return max(32, 2 ** (_core_cache_bytes() // item_bytes).bit_length() // 2)
+
+
 class Devices:
     """Runs kernels from threads, since XLA seldom uses a second core by itself."""
 

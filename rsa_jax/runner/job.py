@@ -139,7 +139,7 @@ def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.n
     plan = Job(experiment).plans[0]
     # The caller may change any number, so none of the short cuts for its present value may stay.
     general = plan.method._replace(guesses=True, fades=True, leaning=True)
-    if general.pooling == "none" and general.engine == "bank" and experiment.prior == "gaussian":
+    if general.pooling == "none" and experiment.prior == "gaussian":
         general = general._replace(pooling="partial")
     plan = Plan(plan.structure, general)
     return plan.game, plan.structure.params, plan.structure.cast(np.array(run))

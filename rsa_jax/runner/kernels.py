@@ -32,11 +32,11 @@ class Layout(NamedTuple):
 def work(plan: Plan) -> float:
     """About how many lexicon weights one run updates, the unit in which jobs are cut up."""
     structure, method = plan.structure, plan.method
-    cells = len(structure.world.utterances) * len(structure.world.objects)
+    cells = structure.cells
     per_lexicon = {"particles": 2 * cells, "svi": cells + method.effort / 4, "nuts": 1000 * cells}.get(
         method.engine, 1
     )
-    if plan.game.sharing == "agent" or (method.fades and method.pooling != "none"):
+    if plan.own_tables or (method.fades and method.pooling != "none" and method.engine == "bank"):
         per_lexicon *= 8
     return 2 * structure.trials_per_run * (plan.lexicons * per_lexicon + 2 * cells)
 
@@ -44,13 +44,13 @@ def work(plan: Plan) -> float:
 def bytes_per_run(plan: Plan) -> int:
     """What one run's pairs keep in use while they play."""
     structure, game = plan.structure, plan.game
-    cells = len(structure.world.utterances) * len(structure.world.objects)
+    cells = structure.cells
     floats = 1
     if plan.method.engine in ("particles", "svi", "nuts"):
         floats = 8 * cells + len(structure.society.agents) * (game.horizon.episodes + 3) * max(
             structure.sites.sizes
         )
-    elif game.sharing == "agent":
+    elif plan.own_tables:
         floats = 8 * cells * len(structure.world.contexts)
     elif len(structure.world.contexts) > 16:
         floats = cells

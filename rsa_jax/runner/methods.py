@@ -35,6 +35,10 @@ class Method(NamedTuple):
     relabel: bool = False
     leaning: bool = True
 
+    @property
+    def shares_bank(self) -> bool:
+        return self.engine == "bank" and self.pooling != "carried"
+
 
 def choose_methods(
     structure: Structure, numbers: Numbers, playing: bool = False
@@ -74,7 +78,7 @@ def _method(
         if experiment.inference == "bank":
             raise InputError("inference 'bank' cannot serve so small a partner_sd; particles can")
         engine = "particles"
-    kind = POOLINGS[pooling] if engine == "bank" else "none"
+    kind = POOLINGS[pooling] if engine == "bank" else POOLINGS[pooling > 0]
     effort = {
         "enumerate": 0 if _exact(structure, engine) else 1024,
         "bank": 16_384 * 4 ** max(tier, kind == "carried"),
@@ -91,7 +95,7 @@ def _method(
             engine == "particles" or kind == "carried" or (bool(unproven) and engine in ("bank", "enumerate"))
         ),
         fades=bool(fades),
-        relabel=engine == "bank" or (engine == "enumerate" and shared.relabel),
+        relabel=(engine == "bank" and kind != "carried") or (engine == "enumerate" and shared.relabel),
         leaning=bool(leaning) or engine not in ("bank", "enumerate"),
     )
 

@@ -14,10 +14,12 @@ from rsa_jax.inference.belief import Engine, Horizon
 from rsa_jax.inference.enumeration import Enumeration, count_lexicons
 from rsa_jax.inference.lineage import Lineage
 from rsa_jax.inference.particles import Particles
+from rsa_jax.model.priors import Gaussian
 from rsa_jax.model.symmetry import Symmetries
 from rsa_jax.model.theory import Theory, build_theory
+from rsa_jax.runner.devices import cache_block
 from rsa_jax.runner.methods import Method, default_particles
-from rsa_jax.runner.structure import Structure
+from rsa_jax.runner.structure import Structure, built_in_sites
 
 _symmetries = functools.cache(Symmetries)
 
@@ -37,18 +39,19 @@ class Plan:
         structure, experiment = self.structure, self.structure.experiment
         agent = self.agent(structure.horizon)
         sharing = "agent" if experiment.vary else "setting"
-        if self.method.engine == "bank":
+        if self.method.shares_bank:
             # Agents may share a bank only if renaming its words keeps its noise from coordinating them.
             alike = isinstance(agent, Reasoner) and agent.symmetries and agent.symmetries.all_words_alike
             sharing = "tile" if alike and not experiment.vary else "agent"
-        light = sharing != "agent" and self.method.engine in ("bank", "enumerate", "none")
+        light = sharing != "agent" and (
+            self.method.shares_bank or self.method.engine in ("enumerate", "none")
+        )
         return Game(
             agent=agent,
             schedule=structure.schedule,
             horizon=structure.horizon,
             sharing=sharing,
             tile=min(16, max(1, structure.pairs_per_episode // 4)) if light else 1,
-            lasting=self.method.pooling == "carried",
             feedback=experiment.feedback,
             post_test=experiment.post_test,
             hidden_from=(experiment.unknown_from or 1) - 1,
@@ -68,11 +71,16 @@ class Plan:
         return Reasoner(theory, self._engine(theory, horizon), horizon, symmetries)
 
     def _engine(self, theory: Theory, horizon: Horizon) -> Engine:
-        parts, (engine, effort, pooling, *_) = (theory, self.structure.sites, horizon), self.method
+        sites, (engine, effort, pooling, *_) = self.structure.sites, self.method
+        if engine != "bank" and pooling == "none" and isinstance(sites.prior, Gaussian):
+            sites = built_in_sites(Gaussian(pooled=False), sites.world)
+        parts = theory, sites, horizon
+        # Working out a lexicon's tables, with their gradient, keeps about eight tables of floats in use.
+        block = cache_block(32 * self.structure.cells)
         if engine == "enumerate":
             return Enumeration(*parts, effort)
         if engine == "bank":
-            return (Lineage if pooling == "carried" else Bank)(*parts, effort, pooling)
+            return Lineage(*parts, effort, block) if pooling == "carried" else Bank(*parts, effort, pooling)
         if engine == "svi":
             from rsa_jax.inference.svi import Variational
 
@@ -81,7 +89,7 @@ class Plan:
             from rsa_jax.inference.nuts import NoUTurn
 
             return NoUTurn(*parts, effort)
-        return Particles(*parts, effort)
+        return Particles(*parts, effort, block)
 
     @property
     def lexicons(self) -> int:
@@ -91,6 +99,11 @@ class Plan:
         return (
             default_particles(self.structure) if self.method.engine == "svi" else max(1, self.method.effort)
         )
+
+    @property
+    def own_tables(self) -> bool:
+        """Whether each agent works out the recursion for lexicons of its own."""
+        return self.game.sharing == "agent" or self.method.pooling == "carried"
 
     @property
     def merging(self) -> Merging:

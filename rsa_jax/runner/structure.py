@@ -40,7 +40,7 @@ class Structure:
     def sites(self) -> Sites:
         prior = build_theory(self.experiment, self.world).prior
         if not self.experiment.is_code("prior"):
-            return _built_in_sites(prior, self.world)
+            return built_in_sites(prior, self.world)
         return read_sites(prior, self.world, self.params)
 
     @cached_property
@@ -70,6 +70,11 @@ class Structure:
             or self.experiment.is_code("listener"),
             hidden=self.experiment.unknown_from is not None,
         )
+
+    @property
+    def cells(self) -> int:
+        """The size of one lexicon's table in one context."""
+        return len(self.world.utterances) * len(self.world.objects)
 
     @property
     def pairs_per_episode(self) -> int:
@@ -109,5 +114,5 @@ class Structure:
 
 
 @functools.cache
-def _built_in_sites(prior: Any, world: Any) -> Sites:
+def built_in_sites(prior: Any, world: Any) -> Sites:
     return read_sites(prior, world, Experiment().numbers())

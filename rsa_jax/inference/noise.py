@@ -1,0 +1,81 @@
+"""Standard normal numbers in bulk, and the lexicons that a prior with Gaussian levels makes of them."""
+
+import math
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from rsa_jax.inference.sites import Sites
+from rsa_jax.model.meanings import Params
+from rsa_jax.model.priors import Gaussian
+
+Scores = Float[Array, "score lexicon"]
+
+
+def mixed(bits: Array) -> Array:
+    """MurmurHash3's finaliser, which is one-to-one."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def random_bits(key: Array, shape: tuple[int, ...]) -> Array:
+    """23 bits each, as many as a float32 holds. On a CPU, JAX's own would cost more than the model."""
+    first, second = jax.random.key_data(key)
+    places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return mixed(mixed(places + first) ^ second) >> 9
+
+
+def uniforms(key: Array, shape: tuple[int, ...]) -> Array:
+    return _inside(random_bits(key, shape))
+
+
+def mirrored_scores(key: Array, scores: int, lexicons: int) -> Scores:
+    """The second half of the lexicons mirrors the first, which cancels noise to first order."""
+    half = _normal(random_bits(key, (scores, -(-lexicons // 2))))
+    return jnp.concatenate([half, -half], axis=1)[:, :lexicons]
+
+
+def sobol_scores(key: Array, scores: int, lexicons: int) -> Scores:
+    return _normal(jnp.asarray(_sobol(scores, lexicons)) ^ random_bits(key, (scores, 1)))
+
+
+def level_shares(sites: Sites, params: Params) -> Float[Array, " level"]:
+    """Each level's sd, as a share of the whole prior's."""
+    scales = sites.prior.scales(params)  # type: ignore[attr-defined]
+    scales = jnp.where(scales.any(), scales, jnp.array([0.0, 0.0, 1.0]))
+    return scales / jnp.linalg.norm(scales)
+
+
+def lexicons_of(sites: Sites, params: Params, scores: Scores) -> Float[Array, "word object lexicon"]:
+    """Scores that are N(0, I) give one partner's lexicon its prior."""
+    prior, shares = sites.prior, level_shares(sites, params)
+    if isinstance(prior, Gaussian):  # `vmap` would put the lexicons first, and XLA transpose them back.
+        sd = jnp.sum(shares * prior.scales(params))
+        return prior.mean(sites.world, params)[..., None] + sd * scores.reshape(*sites.world.shape, -1)
+
+    def lexicon(score: Array) -> Array:
+        values = {site.name: shares[site.level] * score.reshape(site.shape) for site in sites.sites}
+        return sites.run(params, values)[0]
+
+    return jax.vmap(lexicon, -1, -1)(scores)
+
+
+def _inside(bits: Array) -> Array:
+    return (bits.astype(float) + 0.5) / 2**23
+
+
+def _normal(bits: Array) -> Array:
+    return 2**0.5 * jax.lax.erf_inv(2 * _inside(bits) - 1)
+
+
+@cache
+def _sobol(dimensions: int, size: int) -> np.ndarray:
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(dimensions, rng=0).random_base2(int(np.ceil(np.log2(size))))[:size]
+    return (points.T * 2**23).astype(np.uint32)
