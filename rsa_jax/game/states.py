@@ -1,11 +1,13 @@
 """Dyads on a table of their distinct states: decide once for all the dyads that saw the same things.
 
 Where evidence does not fade, a belief depends only on how often each observation was made, so
-100,000 dyads are in about a thousand states. The table carries either sampled dyads or exact chances.
+100,000 dyads are in about a thousand states. Where it fades, short games still share most of their paths.
+A state is its two agents' memories, which are far smaller than their beliefs. The table carries either sampled dyads or exact chances.
 """
 
 import math
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +24,7 @@ from rsa_jax.inference.belief import Meeting
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import cumulative, pick
 
-TILE = 128
+
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,15 @@ class Merging:
     any_order: bool
     #: Whether anyone learns from the target.
     by_target: bool
+    #: How many states are worked on at once.
+    tile: int = 128
 
 
 class StateTable:
     """A dyad's distinct states before one trial. An edge is (state, context, target, utterance, response)."""
 
     def __init__(self, game: Game, params: Params, merging: Merging) -> None:
-        world = game.schedule.world
+        world, game = game.schedule.world, _remembering(game)
         self.game, self.merging, self.number = game, merging, 0
         self.outcomes = len(world.contexts), len(world.objects), len(world.utterances), len(world.objects)
         self.kit, *first = _first_state(game, params)
@@ -57,14 +61,15 @@ class StateTable:
         if not self.merging.any_order:
             hashes = _scrambled(hashes)
         self.hashes, firsts, children = np.unique(hashes, return_index=True, return_inverse=True)
-        last = self.number + 2 == len(sides)
-        tiles = []
-        for rows in np.resize(firsts, (-(-len(firsts) // TILE), TILE)):
-            minds = jax.tree.map(lambda each, rows=rows: each.take(parents[rows], axis=0), self.minds)
-            outcome = np.stack(np.unravel_index(outcomes[rows], self.outcomes)).astype(np.int32)
-            reached = _next_states(self.game, self.kit, minds, outcome, sides[self.number : self.number + 2])
-            tiles.append((None, *reached[1:]) if last else reached)
-        joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(firsts)], *tiles)
+        tile, tiles = self.merging.tile, []
+        # Padding repeats the first states, so that every tile has one shape.
+        firsts = np.resize(firsts, -(-len(firsts) // tile) * tile)
+        minds = jax.tree.map(lambda each: each.take(parents[firsts], axis=0), self.minds)
+        outcomes = np.stack(np.unravel_index(outcomes[firsts], self.outcomes), axis=1).astype(np.int32)
+        for start in range(0, len(firsts), tile):
+            own = jax.tree.map(operator.itemgetter(slice(start, start + tile)), (minds, outcomes))
+            tiles.append(_next_states(self.game, self.kit, *own, sides[self.number : self.number + 2]))
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(self)], *tiles)
         self.minds, self.speaking, self.listening = joined
         self.number += 1
         return children
@@ -153,9 +158,20 @@ def most_states(game: Game, merging: Merging) -> int:
     return paths * (orders if schedule.block_size > 2 else 1)
 
 
-def _decide(pair: Pair, game: Game, minds: Any, side: Array) -> tuple[Array, Array]:
+def _remembering(game: Game) -> Game:
+    """The same game, with agents who can part after each trial and take it up again."""
+    agent: Any = game.agent
+    engine = replace(agent.engine, horizon=replace(game.horizon, revisits=True, strangers=True))
+    return replace(game, agent=replace(agent, engine=engine))
+
+
+def _meet(pair: Pair, memories: Any) -> Any:
+    return pair.both(lambda kit, mind: pair.agent.meet(kit, mind, Meeting(*jnp.zeros(3, jnp.int32))), memories)
+
+
+def _decide(pair: Pair, game: Game, memories: Any, side: Array) -> tuple[Array, Array]:
     """The speaker's chances by context and target, and the listener's by context and utterance."""
-    world = game.schedule.world
+    world, minds = game.schedule.world, _meet(pair, memories)
 
     def over(choice: Any, count: int) -> Array:
         each = jax.vmap(lambda given, context: choice(minds, side, given, context), (0, None))
@@ -168,20 +184,19 @@ def _decide(pair: Pair, game: Game, minds: Any, side: Array) -> tuple[Array, Arr
 def _first_state(game: Game, params: Params) -> tuple[Any, ...]:
     key, zero = seed_key(0), jnp.int32(0)
     pair = Pair(game.agent, game.agent.prepare(params, key), feedback=game.feedback)
-    mind = game.agent.meet(pair.kits, game.agent.start(params, key, zero), Meeting(zero, zero, zero))
-    minds = jax.tree.map(lambda each: jnp.stack([each, each]), mind)
-    return pair.kits, *jax.tree.map(lambda each: each[None], (minds, *_decide(pair, game, minds, zero)))
+    memories = jax.tree.map(lambda each: jnp.stack([each, each]), game.agent.start(params, key, zero))
+    return pair.kits, *jax.tree.map(lambda each: each[None], (memories, *_decide(pair, game, memories, zero)))
 
 
 @partial(jax.jit, static_argnums=0)
-def _next_states(game: Game, kit: Any, minds: Any, outcomes: Array, sides: Array) -> tuple[Any, ...]:
+def _next_states(game: Game, kit: Any, memories: Any, outcomes: Array, sides: Array) -> tuple[Any, ...]:
     pair = Pair(game.agent, kit, feedback=game.feedback)
 
-    def advance(minds: Any, outcome: Array) -> tuple[Any, ...]:
-        minds = pair.learn(minds, sides[0], *outcome)
-        return minds, *_decide(pair, game, minds, sides[1])
+    def advance(memories: Any, outcome: Array) -> tuple[Any, ...]:
+        memories = pair.both(game.agent.part, pair.learn(_meet(pair, memories), sides[0], *outcome))
+        return memories, *_decide(pair, game, memories, sides[1])
 
-    return jax.vmap(advance, (0, 1))(minds, outcomes)
+    return jax.vmap(advance)(memories, outcomes)
 
 
 @partial(jax.jit, static_argnums=0)

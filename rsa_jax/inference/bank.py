@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
-from rsa_jax.inference.belief import Meeting, effective_size, typical_size
+from rsa_jax.inference.belief import LogWeights, Meeting, effective_size, typical_size
 from rsa_jax.inference.noise import level_shares, lexicons_of, sobol_scores
 from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated, marginal
 from rsa_jax.model.logspace import dot, from_best, safe_log
@@ -25,6 +25,8 @@ from rsa_jax.model.meanings import Params
 class Scores(NamedTuple):
     #: Each lexicon's standard scores, then the products of every two of them.
     features: Float[Array, "feature lexicon"]
+    #: The weights under which the scores are N(0, I).
+    log_weights: LogWeights
     #: The share of the variance at each level.
     variances: Float[Array, " level"]
 
@@ -44,10 +46,6 @@ class Bank(Tabulated):
         return self.pooling == "merged"
 
     @property
-    def can_rule_out(self) -> bool:
-        return False
-
-    @property
     def dimensions(self) -> int:
         return max(self.sites.sizes)
 
@@ -57,9 +55,11 @@ class Bank(Tabulated):
         return jnp.where(kit.prior.variances[1] > 0, meeting.community, 0)
 
     def prepare(self, params: Params, key: Array) -> Kit:
-        scores = sobol_scores(key, self.dimensions, self.size)
+        scores, log_weights = sobol_scores(key, self.sites, self.size)
         products = [scores[row] * scores[row:] for row in range(self.dimensions)]
-        prior = Scores(jnp.concatenate([scores, *products]), jnp.square(level_shares(self.sites, params)))
+        prior = Scores(
+            jnp.concatenate([scores, *products]), log_weights, jnp.square(level_shares(self.sites, params))
+        )
         return self.tabulate(params, lexicons_of(self.sites, params, scores), prior)
 
     def start(self, params: Params, key: Array) -> Memory:
@@ -79,6 +79,7 @@ class Bank(Tabulated):
             log_ratios = jnp.zeros(
                 (self.horizon.imagined_communities if self.horizon.hidden else 1, self.size)
             )
+        log_ratios += kit.prior.log_weights
         if not self.horizon.hidden or memory.communities is None:
             return log_ratios
         chances = self.horizon.community_prior(memory.communities[slot])
@@ -95,7 +96,7 @@ class Bank(Tabulated):
         def resend(slot: Array, memory: Memory) -> Memory:
             assert memory.counts is not None
             log_prior = self.log_prior(kit, memory, slot)
-            log_weights = marginal(log_prior) + dot(memory.counts[slot], kit.likelihood)
+            log_weights = marginal(log_prior) + self.evidence(kit, memory.counts[slot])
             return self._send(kit, memory, slot, from_best(log_weights, axis=0), log_prior)
 
         communities = len(self.horizon.communities)

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rsa_jax.model.logspace import IMPOSSIBLE, floored
+from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Observation, Tables
 
@@ -81,6 +81,7 @@ def update(
     log_likelihood: LogWeights,
     log_prior: LogWeights | float = 0.0,
     discount: ArrayLike | None = None,
+    may_be_impossible: bool = True,
 ) -> LogWeights:
     """Bayes' rule on weighted lexicons; then all the evidence so far, but not the prior, fades.
 
@@ -89,16 +90,16 @@ def update(
     posterior = log_weights + log_likelihood
     if discount is not None:
         posterior = discount * posterior + (1 - discount) * log_prior
+    posterior = floored(posterior)
     best = jax.lax.stop_gradient(posterior.max())
-    return jnp.where(best < IMPOSSIBLE, log_weights, floored(posterior - best))
+    updated = floored(posterior - best)
+    return jnp.where(best < IMPOSSIBLE, log_weights, updated) if may_be_impossible else updated
 
 
 def average(values: Float[Array, "*value lexicon"], log_weights: LogWeights) -> Float[Array, "*value"]:
     """The weighted mean over the last axis. The largest log weight must be near 0."""
     weights = jnp.exp(log_weights)
-    # With the weights on the left, a batch of them needs no transposing.
-    totals = jnp.tensordot(weights, values, (0, -1), precision=jax.lax.Precision.HIGHEST)
-    return totals / weights.sum()
+    return dot(values, weights) / weights.sum()
 
 
 def effective_size(log_weights: LogWeights) -> Array:

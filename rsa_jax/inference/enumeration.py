@@ -44,7 +44,8 @@ class Enumeration(Tabulated):
     def prepare(self, params: Params, key: Array) -> Kit:
         sites = lexicon_sites(self.sites)
         choices = np.indices([site.options for site in sites for _ in range(math.prod(site.shape))], np.int16)
-        choices = choices.reshape(len(choices), -1).T
+        # XLA would otherwise work out the tables while compiling, a thousand times more slowly.
+        choices = jax.lax.optimization_barrier(choices.reshape(len(choices), -1).T)
 
         def under(upper: dict[str, Array], choice: Any) -> tuple[Array, Array]:
             values, prototype = dict(upper), self.sites.run(params, upper, key)[1]
@@ -80,12 +81,15 @@ class Enumeration(Tabulated):
     def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "1 lexicon"]:
         if not self.pools:
             return kit.prior[None]
-        log_atoms = kit.prior.log_chance
+        atoms = jnp.exp(kit.prior.log_chance)
         if memory.counts is not None:
             evidence = jnp.exp(from_best(dot(memory.counts[: self.horizon.episodes], kit.likelihood), axis=1))
-            messages = safe_log(dot(evidence, kit.prior.lexicon.T))
-            log_atoms += jnp.where(jnp.arange(len(messages))[:, None] == slot, 0.0, messages).sum(axis=0)
-        return safe_log(dot(jax.nn.softmax(log_atoms), kit.prior.lexicon))[None]
+            others = jnp.arange(len(evidence))[:, None] != slot
+            # Multiplied, since logs would take most of a run's time. Each factor is at least the chance of
+            # the partner's likeliest lexicon, so rescaling now and then keeps the product in range.
+            for number, message in enumerate(jnp.where(others, dot(evidence, kit.prior.lexicon.T), 1.0)):
+                atoms = message * (atoms / atoms.max() if number % 3 == 0 and number else atoms)
+        return safe_log(dot(atoms, kit.prior.lexicon))[None]
 
 
 def lexicon_sites(sites: Sites) -> tuple:

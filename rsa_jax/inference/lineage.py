@@ -23,6 +23,7 @@ from rsa_jax.model.rules import Observation
 
 #: How many of a new partner's lexicons descend from each lineage.
 HEIRS = 8
+#: Lineages are drawn under this power of their evidence, which keeps some for a surprising partner.
 TEMPER = 0.7
 
 
@@ -38,6 +39,7 @@ class Memory(NamedTuple):
 
 class Belief(NamedTuple):
     log_weights: LogWeights
+    log_prior: LogWeights
     scores: Scores
     sample: Sample
     meeting: Meeting
@@ -65,16 +67,17 @@ class Lineage(Private):
         gains = precisions * (pull * top_variance + own * community)
         mean = sum(gain * sums for gain, sums in zip(gains, memory.sums, strict=True))
         sd = jnp.sqrt(pull**2 * top_variance + pull * community + partner)
-        scores = _inherit(mean) + sd * sobol_scores(memory.key, len(mean), HEIRS * self.lineages)
+        noise, drawn = sobol_scores(memory.key, self.sites, HEIRS * self.lineages)
+        scores = _inherit(mean) + sd * noise
         sample = self.tabulate(kit, lexicons_of(self.sites, kit.params, scores))
-        return Belief(_inherit(memory.log_weights), scores, sample, meeting, memory)
+        log_weights = from_best(_inherit(memory.log_weights) + drawn, axis=0)
+        return Belief(log_weights, _inherit(memory.log_prior) + drawn, scores, sample, meeting, memory)
 
     def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
         score = self.score(kit, belief.sample, seen)
         discount = kit.params["discount"] if self.theory.fades else None
-        log_prior = _inherit(belief.memory.log_prior)
         return belief._replace(
-            log_weights=update(belief.log_weights, seen.weight * score, log_prior, discount)
+            log_weights=update(belief.log_weights, seen.weight * score, belief.log_prior, discount)
         )
 
     def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
@@ -83,7 +86,7 @@ class Lineage(Private):
     def part(self, kit: Kit, belief: Belief) -> Memory:
         memory, own = belief.memory, self._is_own(belief.meeting)
         key, draw = jax.random.split(memory.key)
-        log_prior = _inherit(memory.log_prior)
+        log_prior = belief.log_prior
         # Lineages are drawn for the belief as it is, and as it will be once its evidence has faded.
         fades = TEMPER * jnp.ones(1)
         if self.theory.fades:

@@ -8,12 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
+from scipy.linalg import helmert
 
+from rsa_jax.inference.belief import LogWeights
 from rsa_jax.inference.sites import Sites
+from rsa_jax.model.logspace import dot
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import Gaussian
 
 Scores = Float[Array, "score lexicon"]
+#: The centre and scale of the logistic distributions that a bank's scores are drawn from: for the contrasts
+#: between a word's meanings, and for their level. Beliefs crowd where contrasts are small or levels extreme.
+#: These halve the variance of a speaker's choices against normal draws, and their tails bound the weights.
+CONTRASTS, LEVELS = (0.0, 0.5), (0.2, 0.66)
 
 
 def mixed(bits: Array) -> Array:
@@ -40,8 +47,19 @@ def mirrored_scores(key: Array, scores: int, lexicons: int) -> Scores:
     return jnp.concatenate([half, -half], axis=1)[:, :lexicons]
 
 
-def sobol_scores(key: Array, scores: int, lexicons: int) -> Scores:
-    return _normal(jnp.asarray(_sobol(scores, lexicons)) ^ random_bits(key, (scores, 1)))
+def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[Scores, LogWeights]:
+    """Evenly spread scores for one partner's lexicon, and the weights under which they are N(0, I)."""
+    count, objects = max(sites.sizes), len(sites.world.objects)
+    bits = jnp.asarray(_sobol(count, lexicons)) ^ random_bits(key, (count, 1))
+    if not isinstance(sites.prior, Gaussian):
+        return _normal(bits), jnp.zeros(lexicons)
+    # Choices turn on the contrasts between a word's meanings, and Sobol points are most even along their axes.
+    low, high = jnp.log(_inside(bits)), jnp.log(1 - _inside(bits))
+    centre, scale = np.repeat([CONTRASTS, LEVELS], [count - count // objects, count // objects], axis=0).T
+    along_axes = centre[:, None] + scale[:, None] * (low - high)
+    log_weights = -dot(jnp.ones(count), jnp.square(along_axes) / 2 + low + high)
+    scores = dot(helmert(objects, full=True)[::-1].T, along_axes.reshape(objects, -1, lexicons))
+    return scores.swapaxes(0, 1).reshape(bits.shape), log_weights
 
 
 def level_shares(sites: Sites, params: Params) -> Float[Array, " level"]:

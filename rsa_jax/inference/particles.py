@@ -13,10 +13,10 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from rsa_jax.inference.batching import in_blocks, where_needed
-from rsa_jax.inference.belief import LogWeights, Meeting, effective_size
+from rsa_jax.inference.belief import LogWeights, Meeting, average, effective_size
 from rsa_jax.inference.hamiltonian import Gaussian, propose
 from rsa_jax.inference.noise import mirrored_scores, uniforms
-from rsa_jax.inference.private import Kit, mean
+from rsa_jax.inference.private import Kit
 from rsa_jax.inference.resampling import systematic
 from rsa_jax.inference.sampled import Belief, Latents, Memory, Sampled, Weights
 from rsa_jax.model.logspace import from_best, squared_norms
@@ -103,8 +103,8 @@ class Particles(Sampled):
     def _step(self, params: Params, progress: Progress, before: Weights) -> Progress:
         memory, change, remaining, steps = progress
         # Measured before the observation thins the samples out.
-        centre = mean(memory.latents, memory.log_weights)[:, None]
-        variance = mean(jnp.square(memory.latents - centre), memory.log_weights)[:, None]
+        centre = average(memory.latents, memory.log_weights)[:, None]
+        variance = average(jnp.square(memory.latents - centre), memory.log_weights)[:, None]
         share = remaining * self._largest_share(memory.log_weights, remaining * change)
         remaining = remaining - share
         memory, parents = self._resample(memory._replace(log_weights=memory.log_weights + share * change))

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from rsa_jax.inference.batching import in_blocks
-from rsa_jax.inference.belief import Horizon, LogWeights
+from rsa_jax.inference.belief import Horizon, LogWeights, average
 from rsa_jax.inference.sites import Sites
-from rsa_jax.model.logspace import dot, floored
+from rsa_jax.model.logspace import floored
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.recursion import Table
 from rsa_jax.model.rules import Observation, Tables
@@ -63,13 +62,7 @@ class Private:
     def expect(
         self, kit: Kit, belief: Any, context: Array, quantity: Callable[[Tables], Array], at: Any
     ) -> Array:
-        return mean(quantity(self.tables(kit, belief.sample, context))[at], belief.log_weights)
+        return average(quantity(self.tables(kit, belief.sample, context))[at], belief.log_weights)
 
     def mean_lexicon(self, kit: Kit, belief: Any) -> Lexicon:
-        return mean(belief.sample.lexicons, belief.log_weights)
-
-
-def mean(values: Float[Array, "*value lexicon"], log_weights: LogWeights) -> Float[Array, "*value"]:
-    """As `average`, for values that no other agent shares, which it would transpose for nothing."""
-    weights = jnp.exp(log_weights)
-    return dot(values, weights) / weights.sum()
+        return average(belief.sample.lexicons, belief.log_weights)

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from rsa_jax.inference.belief import LogWeights, Meeting
+from rsa_jax.inference.belief import LogWeights, Meeting, average
 from rsa_jax.inference.noise import level_shares, lexicons_of, mirrored_scores
-from rsa_jax.inference.private import Kit, Private, Sample, mean
+from rsa_jax.inference.private import Kit, Private, Sample
 from rsa_jax.model.logspace import dot, safe_log, squared_norms
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
@@ -130,7 +130,7 @@ class Sampled(Private):
 
     def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
         belongs = jnp.arange(self.horizon.imagined_communities)[:, None] == belief.community
-        return mean(belongs.astype(float), belief.memory.log_weights)
+        return average(belongs.astype(float), belief.memory.log_weights)
 
     def levels(self, latents: Latents) -> tuple[Array, Array, Array]:
         """The population's latents, the communities' and the partners', the last two stacked."""

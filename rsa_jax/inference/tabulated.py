@@ -5,7 +5,8 @@ only how often it made each observation with each partner.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,8 +19,11 @@ from rsa_jax.inference.belief import Horizon, LogWeights, Meeting, average, upda
 from rsa_jax.inference.sites import Sites
 from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored, from_best
 from rsa_jax.model.meanings import Lexicon, Params
-from rsa_jax.model.rules import Observation, Tables
+from rsa_jax.model.rules import Observation, PartnerLikelihood, Tables
 from rsa_jax.model.theory import Theory
+
+#: A row that an agent gathers for itself costs about this many columns of a shared product, if rows are long.
+GATHER_COST, LONG_ROW = 8, 64
 
 
 class Kit(NamedTuple):
@@ -27,6 +31,8 @@ class Kit(NamedTuple):
     lexicons: Float[Array, "word object lexicon"]
     #: The tables of every context, on a first axis.
     tables: Tables
+    #: The same with the lexicons first, or a product with a batch of weights would transpose them every time.
+    columns: Tables
     likelihood: Float[Array, "observation lexicon"]
     #: What the engine needs to weight the lexicons for a new partner.
     prior: Any
@@ -55,6 +61,11 @@ class Tabulated:
     theory: Theory
     sites: Sites
     horizon: Horizon
+    _: KW_ONLY
+    #: Whether an observation may have no chance under a belief.
+    can_rule_out: bool = True
+    #: Whether the speakers of a batch all have the same context and target.
+    in_step: bool = False
 
     @property
     def pools(self) -> bool:
@@ -78,23 +89,36 @@ class Tabulated:
 
     @property
     def _observations(self) -> tuple[int, ...]:
-        world = self.theory.world
-        return 2, len(world.contexts), len(world.objects), len(world.utterances), len(world.objects)
+        """Role, context, utterance, and the one object that matters or, if both may, target and response."""
+        world, objects = self.theory.world, 1 if isinstance(self.theory.likelihood, PartnerLikelihood) else 2
+        return 2, len(world.contexts), len(world.utterances), *[len(world.objects)] * objects
+
+    def _code(self, seen: Observation) -> Array:
+        rule = self.theory.likelihood
+        objects = (
+            [rule.telling_object(seen)]
+            if isinstance(rule, PartnerLikelihood)
+            else [seen.target, seen.response]
+        )
+        place = seen.spoke.astype(int), seen.context, seen.utterance, *objects
+        return jnp.ravel_multi_index(place, self._observations, mode="clip")
 
     def tabulate(self, params: Params, lexicons: Array, prior: Any) -> Kit:
         def in_context(context: Array) -> tuple[Tables, Array]:
             tables = self.theory.tables(lexicons, context, params)
 
-            def score(spoke: Any, target: Array, utterance: Array, response: Array) -> Array:
-                seen = Observation(spoke, context, target, utterance, response, jnp.array(1.0))
+            def score(spoke: Any, utterance: Array, *objects: Array) -> Array:
+                seen = Observation(spoke, context, objects[0], utterance, objects[-1], jnp.array(1.0))
                 return self.theory.likelihood(tables, seen, params)
 
-            choices = np.indices(self._observations[2:]).reshape(3, -1)
-            rows = [jax.vmap(score, (None, 0, 0, 0))(spoke, *choices) for spoke in (False, True)]
-            return tables, floored(jnp.stack(rows))
+            choices = np.indices(self._observations[2:]).reshape(len(self._observations) - 2, -1)
+            return tables, floored(
+                jnp.stack([jax.vmap(partial(score, spoke))(*choices) for spoke in (False, True)])
+            )
 
         tables, rows = jax.vmap(in_context, out_axes=(0, 1))(jnp.arange(self._observations[1]))
-        return Kit(params, lexicons, tables, rows.reshape(-1, lexicons.shape[-1]), prior)
+        columns = jax.tree.map(lambda table: jnp.moveaxis(table, -1, 0), tables)
+        return Kit(params, lexicons, tables, columns, rows.reshape(-1, lexicons.shape[-1]), prior)
 
     def start(self, params: Params, key: Array) -> Memory:
         if not self.horizon.remembers:
@@ -113,14 +137,20 @@ class Tabulated:
         log_prior = self.log_prior(kit, memory, meeting.slot)
         log_weights = marginal(log_prior)
         if with_evidence and memory.counts is not None:
-            log_weights += from_best(dot(memory.counts[meeting.slot], kit.likelihood), axis=0)
+            log_weights += from_best(self.evidence(kit, memory.counts[meeting.slot]), axis=0)
         kept = log_prior if self.theory.fades or self.horizon.hidden else None
         return Belief(
             from_best(log_weights, axis=0), kept, meeting if self.horizon.remembers else None, memory
         )
 
+    def evidence(self, kit: Kit, counts: Float[Array, " observation"]) -> LogWeights:
+        most = self.horizon.episodes * self.horizon.trials
+        if most > 16 or len(counts) < GATHER_COST * most or kit.likelihood.shape[1] < LONG_ROW:
+            return dot(counts, kit.likelihood)
+        return sum(count * kit.likelihood[code] for count, code in zip(*jax.lax.top_k(counts, most), strict=True))
+
     def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
-        code = jnp.ravel_multi_index((seen.spoke.astype(int), *seen[1:5]), self._observations, mode="clip")
+        code = self._code(seen)
         row = seen.weight * kit.likelihood[code]
         discount = kit.params["discount"] if self.theory.fades else None
         memory, meeting = belief.memory, belief.meeting
@@ -134,13 +164,8 @@ class Tabulated:
                 return self._believe(kit, self.refade(kit, memory, meeting), meeting, True)
         log_prior = 0.0 if belief.log_prior is None else marginal(belief.log_prior)
         return belief._replace(
-            log_weights=update(belief.log_weights, row, log_prior, discount), memory=memory
+            log_weights=update(belief.log_weights, row, log_prior, discount, self.can_rule_out), memory=memory
         )
-
-    @property
-    def can_rule_out(self) -> bool:
-        """Whether an observation may have no chance under a belief."""
-        return True
 
     def infer(self, kit: Kit, belief: Belief) -> Belief:
         return belief
@@ -148,13 +173,22 @@ class Tabulated:
     def expect(
         self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array], at: Any
     ) -> Array:
-        # One product for all contexts lets a batch of agents share it; with many, each takes its own.
-        if self._observations[1] > 16:
+        place = context, *(at if isinstance(at, tuple) else (at,))
+        if len(place) == 1 and self._observations[1] > 16:
             return average(
-                quantity(jax.tree.map(lambda table: table[context], kit.tables))[at], belief.log_weights
+                quantity(jax.tree.map(lambda table: table[context], kit.tables)), belief.log_weights
             )
-        means = average(jax.vmap(quantity)(kit.tables), belief.log_weights)
-        return (means[0] if len(means) == 1 else means[context])[at]
+        every = jax.vmap(quantity)(kit.tables)
+        own = every[place]
+        if every.size >= GATHER_COST * own.size and len(belief.log_weights) >= LONG_ROW:
+            return average(own, belief.log_weights)
+        # One product for all that a batch of agents may ask lets them share it.
+        columns = jax.vmap(quantity)(jax.tree.map(lambda table: jnp.moveaxis(table, 0, -1), kit.columns))
+        columns, weights = jnp.moveaxis(columns, -1, 0), jnp.exp(belief.log_weights)
+        if self.in_step and isinstance(at, tuple):
+            return dot(weights, columns[:, *place]) / weights.sum()
+        means = dot(weights, columns) / weights.sum()
+        return means[place] if len(means) > 1 else means[0][at]
 
     def mean_lexicon(self, kit: Kit, belief: Belief) -> Lexicon:
         return average(kit.lexicons, belief.log_weights)

@@ -102,15 +102,21 @@ class PartnerLikelihood:
     world: World
 
     def __call__(self, tables: Tables, seen: Observation, params: Params) -> Float[Array, " lexicon"]:
+        cell = seen.utterance, self.telling_object(seen)
+        heard = tables.log_speaker[cell]
         if self.learn_from == "utterance":
-            said = tables.log_speaker[seen.utterance]
             prior = context_prior(self.world, seen.context)
+            said = tables.log_speaker[seen.utterance]
             heard = jax.nn.logsumexp(said + safe_log(prior / prior.sum())[:, None], axis=0)
-        else:
-            heard = tables.log_speaker[
-                seen.utterance, seen.target if self.learn_from == "target" else seen.response
-            ]
-        return jnp.where(seen.spoke, tables.log_imagined[seen.utterance, seen.response], heard)
+        return jnp.where(seen.spoke, tables.log_imagined[cell], heard)
+
+    def telling_object(self, seen: Observation) -> Array:
+        """The one of target and response that the likelihood depends on."""
+        return (
+            jnp.where(seen.spoke, seen.response, seen.target)
+            if self.learn_from == "target"
+            else seen.response
+        )
 
 
 def context_prior(world: World, context: ArrayLike) -> Float[Array, " object"]:

@@ -41,7 +41,7 @@ class Job:
         for number, structure in enumerate(self.structures):
             try_user_code(structure, check_values=len(self.settings) == 1)
             rows = np.flatnonzero(self.settings.structure == number)
-            methods, which = choose_methods(structure, self.settings.numbers(rows), playing=True)
+            methods, which = choose_methods(structure, self.settings.numbers(rows))
             self.plan_of[rows] = len(self.plans) + which
             self.plans += [Plan(structure, method) for method in methods]
         self.runs = 1 if experiment.exact else experiment.runs
@@ -81,8 +81,8 @@ class Job:
         if driver == "exact":
             most = 1
         elif driver == "states":
-            if most_states(plan.game, plan.merging) * 2 * plan.lexicons > MOST_STATE_FLOATS:
-                most = min(most, MOST_STATE_FLOATS // (8 * plan.lexicons))
+            if most_states(plan.game, plan.merging) * _state_floats(plan) > MOST_STATE_FLOATS:
+                most = min(most, MOST_STATE_FLOATS // _state_floats(plan))
         elif plan.game.sharing == "tile":
             most = min(most, BANK_GROUPS * max(1, 32 // plan.game.tile))
         else:
@@ -110,18 +110,26 @@ class Job:
             or len(structure.society.agents) > 2
         ):
             return "scan"
-        world = structure.world
-        outcomes = len(world.contexts) * len(world.utterances) * len(world.objects) ** 2
-        short = game.schedule.trials <= 32 and outcomes <= 256
-        return "states" if short and plan.merging.any_order and self.runs >= 2048 else "scan"
+        # Dyads soon part ways if the order of their trials matters, or if there is much that can happen.
+        longest = 32 if plan.merging.any_order else 8
+        few = game.schedule.trials <= longest and _outcomes(plan) <= 256
+        return "states" if few and self.runs >= 512 and self.runs * plan.lexicons >= 2**19 else "scan"
+
+
+def _outcomes(plan: Plan) -> int:
+    world = plan.structure.world
+    return len(world.contexts) * plan.structure.cells * len(world.objects)
+
+
+def _state_floats(plan: Plan) -> int:
+    """A state's counts and chances, and the edges that leave it."""
+    return 16 * _outcomes(plan)
 
 
 def _check_size(plan: Plan) -> None:
     if plan.structure.experiment.exact:
-        world = plan.structure.world
-        outcomes = len(world.contexts) * len(world.utterances) * len(world.objects) ** 2
         states = most_states(plan.game, plan.merging)
-        if states * (2 * plan.lexicons + 16 * outcomes) > 2 * MOST_STATE_FLOATS:
+        if states * max(_state_floats(plan), plan.lexicons // 4) > 2 * MOST_STATE_FLOATS:
             raise InputError(
                 f"exact curves would need up to {min(states, 10**99):.1e} states; lower blocks, or sample"
             )
@@ -138,7 +146,7 @@ def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.n
         raise InputError("this takes one setting, but the experiment has a grid")
     plan = Job(experiment).plans[0]
     # The caller may change any number, so none of the short cuts for its present value may stay.
-    general = plan.method._replace(guesses=True, fades=True, leaning=True)
+    general = plan.method._replace(guesses=True, always_guesses=False, fades=True, leaning=True)
     if general.pooling == "none" and experiment.prior == "gaussian":
         general = general._replace(pooling="partial")
     plan = Plan(plan.structure, general)

@@ -1,6 +1,7 @@
 """Choosing the engine and its effort for each setting, from its concrete values."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,12 @@ Numbers = Mapping[str, np.ndarray]
 #: Above this alpha, float32 rounding can tilt a true tie.
 ROUNDING_ALPHA = 256
 BANK_DIMENSIONS = 8
-#: The least share of the prior's variance, short of none, that Gaussian messages need at the partner's level.
-LEAST_PARTNER_SHARE = 0.1
-#: Below this share, weights are carried from partner to partner where the game allows it.
-CARRIED_SHARE = 0.125
-POOLINGS = ("none", "partial", "merged", "carried")
+#: Gaussian messages are accurate where the partner's level has this share of the prior's variance.
+GAUSSIAN_SHARE = 0.33
+#: On request they serve down to this share, below which they invent a jump at a new partner.
+LEAST_SHARE = 0.1
+#: Noise blurs choices in proportion to alpha times the prior's sd. Each bound on that has a size of bank.
+SHARPNESS, BANK_SIZES = (22, 32), (2**13, 2**16, 2**18)
 
 
 class Method(NamedTuple):
@@ -27,26 +29,40 @@ class Method(NamedTuple):
 
     engine: str
     effort: int = 0
+    #: "none" if partners share nothing; "merged" if they have nothing of their own; else "partial".
     pooling: str = "none"
     #: Whether the effort must still be checked against a greater one.
     unproven: bool = False
+    #: Whether `epsilon` is above 0 in any setting, and in all of them.
     guesses: bool = False
+    always_guesses: bool = False
     fades: bool = False
     relabel: bool = False
     leaning: bool = True
 
-    @property
-    def shares_bank(self) -> bool:
-        return self.engine == "bank" and self.pooling != "carried"
+
+class Sharing(IntEnum):
+    """How much one partner's lexicon has in common with another's, from nothing to everything."""
+
+    NOTHING = 0
+    SOME = 1
+    MUCH = 2
+    NEARLY_ALL = 3
+    ALL = 4
 
 
-def choose_methods(
-    structure: Structure, numbers: Numbers, playing: bool = False
-) -> tuple[list[Method], np.ndarray]:
-    """The distinct methods of these settings, and which one each takes.
+class Traits(NamedTuple):
+    """What one setting's numbers decide about its method."""
 
-    Only when `playing` does each episode get a kit of its own; a replayed history has one for all.
-    """
+    sharing: int
+    tier: int
+    validated: int
+    fades: int
+    leaning: int
+
+
+def choose_methods(structure: Structure, numbers: Numbers) -> tuple[list[Method], np.ndarray]:
+    """The distinct methods of these settings, and which one each takes."""
     experiment, count = structure.experiment, len(numbers["alpha"])
     if experiment.agent != "rsa":
         return [Method("none")], np.zeros(count, int)
@@ -55,48 +71,61 @@ def choose_methods(
         low[name], high[name] = (np.full(count, end) for end in extremes(variation))
     engine = _engine_name(structure)
     sharp = np.maximum(high["alpha"] ** experiment.depth, high["listener_alpha"]) > ROUNDING_ALPHA
-    shared = Method(engine, guesses=bool(high["epsilon"].any()), relabel=bool(sharp.any()))
+    guesses = {"guesses": bool(high["epsilon"].any()), "always_guesses": bool((low["epsilon"] > 1e-30).all())}
+    shared = Method(engine, relabel=bool(sharp.any()))._replace(**guesses)
     fades = low["discount"] < 1
     leaning = (low["bias"] != 0) | (high["bias"] != 0) | (experiment.prior == "hierarchical")
-    pooling, unproven = np.zeros(count, int), np.full(count, not _exact(structure, engine))
     if engine == "enumerate":
-        fades, leaning = np.full(count, fades.any()), leaning | (not shared.relabel)
+        columns = [0, 0, _exact(structure, engine), fades.any(), leaning | (not shared.relabel)]
     else:
-        pooling, unproven = _pooling(structure, low, high, playing), ~_validated(structure, low, high)
-    choices = np.stack([pooling, _bank_tier(structure, high, fades), unproven, fades, leaning], axis=1)
-    distinct, which = np.unique(choices @ np.array([32, 8, 4, 2, 1]), return_index=True, return_inverse=True)[
-        1:
-    ]
-    return [_method(structure, shared, *choices[row].tolist()) for row in distinct], which
+        tier = _bank_tier(structure, high, fades)
+        columns = [_sharing(structure, low, high), tier, _validated(structure, engine, high), fades, leaning]
+    traits = np.stack(np.broadcast_arrays(*columns), axis=1).astype(int)
+    _, firsts, which = np.unique(
+        traits @ 8 ** np.arange(len(columns)), return_index=True, return_inverse=True
+    )
+    return [_method(structure, shared, Traits(*traits[row].tolist())) for row in firsts], which
 
 
-def _method(
-    structure: Structure, shared: Method, pooling: int, tier: int, unproven: int, fades: int, leaning: int
-) -> Method:
+def _method(structure: Structure, shared: Method, traits: Traits) -> Method:
     experiment, engine = structure.experiment, shared.engine
-    if engine == "bank" and pooling == len(POOLINGS):
-        if experiment.inference == "bank":
-            raise InputError("inference 'bank' cannot serve so small a partner_sd; particles can")
-        engine = "particles"
-    kind = POOLINGS[pooling] if engine == "bank" else POOLINGS[pooling > 0]
+    if engine == "bank" and traits.sharing in (Sharing.MUCH, Sharing.NEARLY_ALL):
+        engine = _for_alike_partners(structure, traits.sharing)
     effort = {
         "enumerate": 0 if _exact(structure, engine) else 1024,
-        "bank": 16_384 * 4 ** max(tier, kind == "carried"),
+        "bank": BANK_SIZES[traits.tier],
+        "lineage": max(2**14, BANK_SIZES[traits.tier]),
         "particles": default_particles(structure),
         "svi": 1000,
         "nuts": 4000,
     }[engine]
+    # The validated range is each engine's own, and `particles` standing in for a bank is outside it.
+    validated = traits.validated and (engine != "particles" or shared.engine == "particles")
+    pooling = {Sharing.NOTHING: "none", Sharing.ALL: "merged"}.get(Sharing(traits.sharing), "partial")
     return shared._replace(
         engine=engine,
         effort=effort and (experiment.effort or effort),
-        pooling=kind,
-        unproven=experiment.effort is None
-        and (
-            engine == "particles" or kind == "carried" or (bool(unproven) and engine in ("bank", "enumerate"))
-        ),
-        fades=bool(fades),
-        relabel=(engine == "bank" and kind != "carried") or (engine == "enumerate" and shared.relabel),
-        leaning=bool(leaning) or engine not in ("bank", "enumerate"),
+        pooling=pooling,
+        unproven=experiment.effort is None and not validated and engine not in ("svi", "nuts"),
+        fades=bool(traits.fades),
+        relabel=engine == "bank" or (engine == "enumerate" and shared.relabel),
+        leaning=bool(traits.leaning) or engine not in ("bank", "enumerate"),
+    )
+
+
+def _for_alike_partners(structure: Structure, sharing: int) -> str:
+    if _has_lineages(structure):
+        return "lineage"
+    if structure.experiment.inference == "auto":
+        return "particles"
+    if sharing == Sharing.NEARLY_ALL:
+        raise InputError("inference 'bank' cannot serve so small a partner_sd; particles can")
+    return "bank"
+
+
+def _has_lineages(structure: Structure) -> bool:
+    return structure.experiment.prior == "gaussian" and not (
+        structure.horizon.revisits or structure.horizon.hidden
     )
 
 
@@ -109,6 +138,7 @@ def _engine_name(structure: Structure) -> str:
         able = ["particles", "svi", "nuts"]
         if hasattr(sites.prior, "scales") and max(sites.sizes) <= 4 * BANK_DIMENSIONS:
             able.insert(0 if max(sites.sizes) <= BANK_DIMENSIONS else 1, "bank")
+            able += ["lineage"] * _has_lineages(structure)
     if experiment.unknown_from and not (sites.sizes[1] and not sites.discrete):
         raise InputError("unknown_from needs a continuous prior with a 'community' site")
     if experiment.inference not in ("auto", *able):
@@ -142,42 +172,44 @@ def _exact(structure: Structure, engine: str) -> bool:
     )
 
 
-def _pooling(structure: Structure, low: Numbers, high: Numbers, playing: bool) -> np.ndarray:
-    """For each setting, its place in `POOLINGS`, or one past the end if no bank can serve it."""
+def _sharing(structure: Structure, low: Numbers, high: Numbers) -> np.ndarray:
     experiment, horizon = structure.experiment, structure.horizon
     if experiment.prior != "gaussian":
-        return np.full(len(low["alpha"]), 2 * (experiment.pooling == "complete"))
+        return np.array(Sharing.ALL if experiment.pooling == "complete" else Sharing.NOTHING)
     shared, own = high[SDS[0]] ** 2 + high[SDS[1]] ** 2, low["partner_sd"] ** 2
-    merged = (high["partner_sd"] == 0) & (not horizon.hidden) & ((low[SDS[0]] > 0) | (low[SDS[1]] > 0))
-    alone = (shared == 0) | (not horizon.remembers)
-    simple = playing and len(horizon.communities) == 1 and not (horizon.revisits or experiment.has_code)
-    distinct = own >= (CARRIED_SHARE if simple else LEAST_PARTNER_SHARE) * (own + shared)
-    return np.select([alone, merged, distinct], [0, 2, 1], 3 if simple else len(POOLINGS))
+    cases = {
+        Sharing.NOTHING: (shared == 0) | (not horizon.remembers),
+        Sharing.ALL: (high["partner_sd"] == 0)
+        & (not horizon.hidden)
+        & ((low[SDS[0]] > 0) | (low[SDS[1]] > 0)),
+        Sharing.SOME: own >= GAUSSIAN_SHARE * (own + shared),
+        Sharing.MUCH: own >= LEAST_SHARE * (own + shared),
+    }
+    return np.select(list(cases.values()), list(cases), Sharing.NEARLY_ALL)
+
+
+def _sharpness(high: Numbers) -> np.ndarray:
+    return high["alpha"] * np.sqrt(sum(high[name] ** 2 for name in SDS))
 
 
 def _bank_tier(structure: Structure, high: Numbers, fades: np.ndarray) -> np.ndarray:
-    """How often to quadruple the bank. Noise blurs choices in proportion to alpha and to the prior's sd."""
     if structure.experiment.prior != "gaussian":
-        return np.zeros(len(fades), int)
-    sharpness = high["alpha"] * np.sqrt(sum(high[name] ** 2 for name in SDS))
-    return np.maximum(np.digitize(sharpness, [22, 28]), fades & (sharpness > 15))
+        return np.array(0)
+    return np.maximum(np.digitize(_sharpness(high), SHARPNESS), fades & (_sharpness(high) > 15))
 
 
-def _validated(structure: Structure, low: Numbers, high: Numbers) -> np.ndarray:
+def _validated(structure: Structure, engine: str, high: Numbers) -> np.ndarray:
     """Whether each setting is in the range on which the default efforts were checked (docs/engines.md)."""
-    experiment, world = structure.experiment, structure.world
+    experiment, world, trials = structure.experiment, structure.world, structure.schedule.trials
     rules = experiment.utility, experiment.listener, experiment.imagined_listener, experiment.weights
-    papers = (
-        {"gaussian": "mean-log", "beta": "log-mean"}.get(str(experiment.prior)),
-        "mean",
-        "pragmatic",
-        "separate",
-    )
-    small = len(world.objects) == 2 and len(world.words) <= 4 and structure.schedule.trials <= 8
-    if experiment.has_code or rules != papers or experiment.depth > 1 or not small:
-        return np.zeros(len(low["alpha"]), bool)
+    plain = experiment.prior == "gaussian" and not experiment.has_code and experiment.depth == 1
+    if not plain or rules != ("mean-log", "mean", "pragmatic", "separate"):
+        return np.array(False)
+    if engine == "particles":
+        return np.array(False)
+    small = len(world.objects) == 2 and len(world.words) <= 4 and trials <= 8
     narrow = np.max([high[name] for name in SDS], axis=0) <= 3
-    return narrow & (high["alpha"] <= 30) & (high["epsilon"] == 0)
+    return small & narrow & (high["alpha"] <= 30) & (high["epsilon"] == 0)
 
 
 def default_particles(structure: Structure) -> int:

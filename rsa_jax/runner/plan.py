@@ -39,13 +39,11 @@ class Plan:
         structure, experiment = self.structure, self.structure.experiment
         agent = self.agent(structure.horizon)
         sharing = "agent" if experiment.vary else "setting"
-        if self.method.shares_bank:
+        if self.method.engine == "bank":
             # Agents may share a bank only if renaming its words keeps its noise from coordinating them.
             alike = isinstance(agent, Reasoner) and agent.symmetries and agent.symmetries.all_words_alike
             sharing = "tile" if alike and not experiment.vary else "agent"
-        light = sharing != "agent" and (
-            self.method.shares_bank or self.method.engine in ("enumerate", "none")
-        )
+        light = sharing != "agent" and self.method.engine in ("bank", "enumerate", "none")
         return Game(
             agent=agent,
             schedule=structure.schedule,
@@ -78,9 +76,11 @@ class Plan:
         # Working out a lexicon's tables, with their gradient, keeps about eight tables of floats in use.
         block = cache_block(32 * self.structure.cells)
         if engine == "enumerate":
-            return Enumeration(*parts, effort)
+            return Enumeration(*parts, effort, can_rule_out=self.can_rule_out, in_step=self._in_step)
         if engine == "bank":
-            return Lineage(*parts, effort, block) if pooling == "carried" else Bank(*parts, effort, pooling)
+            return Bank(*parts, effort, pooling, can_rule_out=False)
+        if engine == "lineage":
+            return Lineage(*parts, effort, block)
         if engine == "svi":
             from rsa_jax.inference.svi import Variational
 
@@ -103,13 +103,26 @@ class Plan:
     @property
     def own_tables(self) -> bool:
         """Whether each agent works out the recursion for lexicons of its own."""
-        return self.game.sharing == "agent" or self.method.pooling == "carried"
+        return self.game.sharing == "agent" or self.method.engine == "lineage"
+
+    @property
+    def can_rule_out(self) -> bool:
+        """Whether a lexicon may give an observation no chance at all."""
+        experiment = self.structure.experiment
+        zeros = {"binned": {0.0, 1.0} & set(experiment.fits)}.get(str(experiment.prior), True)
+        return bool(experiment.has_code or (zeros and not self.method.always_guesses))
+
+    @property
+    def _in_step(self) -> bool:
+        structure = self.structure
+        alike = len(structure.world.contexts) == 1 and not (self.method.relabel or structure.design)
+        return alike and structure.schedule.targets in ("first", "ordered")
 
     @property
     def merging(self) -> Merging:
         experiment = self.structure.experiment
-        zeros = {"binned": {0.0, 1.0} & set(experiment.fits)}.get(str(experiment.prior), True)
         return Merging(
-            any_order=not (self.method.fades or zeros or experiment.has_code),
+            any_order=not (self.method.fades or self.can_rule_out),
             by_target=experiment.learn_from == "target" or experiment.likelihood is not None,
+            tile=min(1024, cache_block(8 * self.lexicons) or 1024),
         )

@@ -59,7 +59,9 @@ def compute(shard: Shard, devices: Devices) -> Computed:
         layout = choose_layout(plan, *shard.full, devices)
         played, cast = play_runs(plan, shard.numbers, runs, layout, devices, shard.size)
     redone = np.zeros(settings, int)
-    automatic = plan.method.engine in ("bank", "particles") and plan.structure.experiment.effort is None
+    automatic = (
+        plan.method.engine in ("bank", "lineage", "particles") and plan.structure.experiment.effort is None
+    )
     if automatic and plan.method.effort < MOST_EFFORT:
         redone = _redo(shard, runs, played, devices)
     games = as_games(plan, played, cast, shard.numbers)
