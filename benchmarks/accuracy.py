@@ -1,64 +1,86 @@
-"""The default engine against slower ones. `curves` needs a GPU to finish in minutes; `histories` does not."""
+"""The default engines against slower ones that share no code with them.
+
+curves [ROW...]   `community` against the rows of filter_curves.csv
+filter            makes that file anew, which needs a GPU to finish in minutes
+histories         the large presets' listeners against NUTS
+"""
 
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import particle_filter
+import slow_sampler
 
 import rsa_jax
 
-NAMES = ("alpha", "cost_weight", "population_sd", "community_sd", "partner_sd", "discount")
-SETTINGS = [
-    (12, 7, 1, 1, 1, 1),
-    (20, 7, 1, 1, 1, 1),
-    (30, 7, 1, 1, 1, 1),
-    (12, 7, 3, 3, 3, 1),
-    (30, 7, 3, 3, 3, 1),
-    (12, 7, 1.73, 0, 0, 1),
-    (12, 7, 0, 0, 1.73, 1),
-    (12, 7, 1, 1, 0.5, 1),
-    (8, 3, 2, 0.5, 1, 1),
-    (12, 7, 2, 1, 1, 1),
-    (12, 7, 1, 1, 0.3, 1),
-    (12, 7, 1, 1, 0.1, 1),
-    (12, 7, 1, 1, 1, 0.8),
-    (12, 7, 1, 1, 0, 0.9),
-    (25, 7, 2, 1, 1, 0.6),
-    (16, 10, 0.5, 1, 1.5, 0.9),
-]
+CURVES = Path(__file__).with_name("filter_curves.csv")
+KEYS = ["alpha", "cost_weight", "population_sd", "community_sd", "partner_sd", "discount"]
 MEASURES = ("length", "accuracy", "in_group_length", "out_group_length")
+#: Whose history, and how much of it. In `tangrams`, agent 1 always speaks and agent 2 always listens.
+HISTORIES = [(2, 1 / 6), (1, 1 / 3), (2, 1 / 2), (1, 5 / 6), (2, 1)]
 
 
-def curves() -> None:
-    """The largest gap between `community`'s 26 means and those of a filter with 524,288 particles."""
-    for setting in SETTINGS:
-        keys = dict(zip(NAMES, setting, strict=True))
-        result = rsa_jax.simulate(rsa_jax.load("community", **keys), runs=2048)
-        ours = np.concatenate([result.summary.query(f"measure == '{name}'")["mean"] for name in MEASURES])
-        gap = np.abs(ours - particle_filter.curves(1536, 2**19, **keys).mean(axis=0)).max()
-        print(setting, *result.diagnostics.loc[0, ["engine", "effort"]], f"{gap:.3f}", flush=True)
-
-
-def histories() -> None:
-    """The largest gap in a listener's probabilities, at a simulation's effort, from 32 times that effort."""
-    for name, effort in (("community-tangrams", 1024), ("tangrams", 512)):
-        experiment = rsa_jax.load(name, effort=effort)
-        trials = rsa_jax.simulate(experiment, runs=5).trials.query(
-            "phase == 'game' and (speaker == 2 or listener == 2)"
+def curves(*rows: str) -> None:
+    """The largest gap among the 26 means, and the standard error of ours there."""
+    stored = pd.read_csv(CURVES, index_col=KEYS)
+    for setting, expected in stored.iloc[list(map(int, rows)) or slice(None)].iterrows():
+        experiment = rsa_jax.load("community", **dict(zip(KEYS, setting, strict=True)))
+        agent = rsa_jax.assemble(experiment)[0].agent
+        dear = agent.engine.size >= 2**18 and (
+            experiment.discount < 1 or type(agent.engine).__name__ == "Lineage"
         )
-        gaps = []
-        for _, own in trials.groupby("run"):
+        runs, start = 512 if dear else 1024, time.process_time()
+        result = rsa_jax.simulate(experiment, runs=runs)
+        ours = pd.concat(result.summary.query(f"measure == '{name}'") for name in MEASURES)
+        gaps = ours["mean"].to_numpy() - expected.to_numpy()
+        worst = np.abs(gaps).argmax()
+        print(
+            *setting,
+            *result.diagnostics.loc[0, ["engine", "effort"]],
+            f"{runs} runs: {gaps[worst]:+.3f} ± {ours['se'].iloc[worst]:.3f} in {expected.index[worst]};",
+            f"mean over lengths {gaps[:12].mean():+.3f}; {(time.process_time() - start) / runs:.3f} CPU-s a run",
+            flush=True,
+        )
+
+
+def refill() -> None:
+    stored = pd.read_csv(CURVES, index_col=KEYS)
+    for setting in stored.index:
+        stored.loc[setting] = particle_filter.curves(
+            1536, 2**19, **dict(zip(KEYS, setting, strict=True))
+        ).mean(0)
+    stored.to_csv(CURVES, float_format="%.3f")
+
+
+def histories(*presets: str) -> None:
+    """The largest gap in a listener's probabilities after each history, at a simulation's effort."""
+    for name in presets or ("community-tangrams", "tangrams"):
+        result = rsa_jax.simulate(name, runs=len(HISTORIES))
+        experiment = rsa_jax.load(name, effort=int(result.diagnostics.loc[0, "effort"]))
+        for run, (agent, share) in enumerate(HISTORIES, 1):
+            own = result.trials.query(
+                f"run == {run} and phase == 'game' and (speaker == {agent} or listener == {agent})"
+            )
             history = own.assign(
-                role=np.where(own["speaker"] == 2, "speaker", "listener"), partner=own["episode"]
+                role=np.where(own["speaker"] == agent, "speaker", "listener"), partner=own["episode"]
+            ).iloc[: round(share * len(own))]
+            ours = [rsa_jax.predict(experiment, history, seed=seed).listener for seed in range(8)]
+            chains = slow_sampler.listener(experiment.numbers(), history, ours[0])
+            gaps = np.abs(np.array(ours) - chains.mean(axis=0)).max(axis=(1, 2))
+            default = np.abs(rsa_jax.predict(name, history).listener - chains.mean(axis=0)).max(axis=None)
+            print(
+                f"{name}, effort {experiment.effort}, agent {agent}, {len(history)} trials:",
+                f"median {np.median(gaps):.3f} and worst {gaps.max():.3f} of 8 seeds; predict's own {default:.3f};",
+                f"NUTS's se {chains.std(axis=0, ddof=1).max() / len(chains) ** 0.5:.3f}",
+                flush=True,
             )
-            ours, slow = (
-                rsa_jax.predict(rsa_jax.load(name, effort=each), history, seed=each)
-                for each in (effort, 32 * effort)
-            )
-            gaps.append((ours.listener - slow.listener).abs().max(axis=None))
-        print(name, effort, np.round(gaps, 3), flush=True)
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or ("curves", "histories"):
-        {"curves": curves, "histories": histories}[chosen]()
+    jobs = {"curves": curves, "filter": refill, "histories": histories}
+    if len(sys.argv) < 2 or sys.argv[1] not in jobs:
+        sys.exit(__doc__)
+    jobs[sys.argv[1]](*sys.argv[2:])

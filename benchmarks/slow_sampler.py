@@ -1,4 +1,4 @@
-"""One agent's posterior in the 2021 model, at any size, by NumPyro's NUTS. It shares no code with the package."""
+"""One agent's belief in the 2021 model, at any size, by NUTS. It shares no code with the package."""
 
 from functools import partial
 

@@ -23,7 +23,7 @@ ENGINES = {
     "categorical": ("enumerate",),
     "hierarchical": ("enumerate",),
     "beta": ("bank", "particles", "svi", "nuts"),
-    "gaussian": ("bank", "particles", "svi", "nuts"),
+    "gaussian": ("bank", "lineage", "particles", "svi", "nuts"),
 }
 REINFORCEMENT_PARAMETERS = {"learning_rate": 1.0}
 MOST_TABLE_CELLS = 2**28

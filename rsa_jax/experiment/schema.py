@@ -138,7 +138,7 @@ class Experiment(Strict):
         (), "more measures: alignment, conventions, code-switching or code"
     )
     record: tuple[Literal["probabilities", "beliefs"], ...] = key((), "also keep probabilities or beliefs")
-    inference: Literal["auto", "enumerate", "bank", "particles", "svi", "nuts"] = key(
+    inference: Literal["auto", "enumerate", "bank", "lineage", "particles", "svi", "nuts"] = key(
         "auto", "auto, enumerate, bank, particles, svi or nuts"
     )
     effort: Annotated[Count, Field(ge=2, le=2**24)] | None = key(None, "the engine's samples or steps")

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from rsa_jax.experiment.world import World
 from rsa_jax.inference.belief import Engine, Horizon, Meeting
+from rsa_jax.inference.private import Private
 from rsa_jax.model.logspace import LOG_ZERO, floored, safe_log
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Observation, View, context_prior
@@ -39,8 +40,10 @@ class Reasoner:
     @property
     def novice(self) -> "Reasoner":
         """The same kind of agent with no room for a past, which is all that a naive listener needs."""
-        blank = Horizon(communities=self.horizon.communities)
-        return replace(self, engine=replace(self.engine, horizon=blank))  # type: ignore[type-var]
+        blank: dict[str, Any] = {"horizon": Horizon(communities=self.horizon.communities)}
+        if isinstance(self.engine, Private):  # Under the prior, a few lexicons are as good as many.
+            blank["size"] = min(self.engine.size, 2048)
+        return replace(self, engine=replace(self.engine, **blank))  # type: ignore[type-var]
 
     def prepare(self, params: Params, key: Array) -> Any:
         return self.engine.prepare(params, key)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from rsa_jax.game.agents import Agent, Reasoner, strangers
 from rsa_jax.game.dice import Dice, Use, seed_key
 from rsa_jax.game.schedule import Schedule, Script
 from rsa_jax.game.trial import Pair, keep_if
+from rsa_jax.inference.batching import over_rows
 from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import cumulative, pick
@@ -142,11 +144,11 @@ class _Stage:
         def play_tile(inputs: tuple) -> Any:
             number, seats, extras = inputs
             if self.game.sharing == "agent":
-                return jax.vmap(play)(jax.vmap(jax.vmap(private))(seats), seats, extras)
+                return over_rows(play)(jax.vmap(jax.vmap(private))(seats), seats, extras)
             kit = self.kit
             if self.game.sharing == "tile":
                 kit = agent.prepare(self.params, self.shared.key(Use.KIT, episode, number))
-            return jax.vmap(play, (None, 0, 0))(kit, seats, extras)
+            return over_rows(partial(play, kit))(seats, extras)
 
         played = jax.lax.map(play_tile, (jnp.arange(len(rows)), *_rows((seats, extras), rows)))
         return jax.tree.map(lambda tiles: tiles.reshape(rows.size, *tiles.shape[2:])[:count], played)

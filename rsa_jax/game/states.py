@@ -2,7 +2,8 @@
 
 Where evidence does not fade, a belief depends only on how often each observation was made, so
 100,000 dyads are in about a thousand states. Where it fades, short games still share most of their paths.
-A state is its two agents' memories, which are far smaller than their beliefs. The table carries either sampled dyads or exact chances.
+A state is its two agents' memories, which are far smaller than their beliefs. The table carries either
+sampled dyads or exact chances.
 """
 
 import math
@@ -23,8 +24,6 @@ from rsa_jax.game.trial import Pair
 from rsa_jax.inference.belief import Meeting
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import cumulative, pick
-
-
 
 
 @dataclass(frozen=True)
@@ -166,7 +165,9 @@ def _remembering(game: Game) -> Game:
 
 
 def _meet(pair: Pair, memories: Any) -> Any:
-    return pair.both(lambda kit, mind: pair.agent.meet(kit, mind, Meeting(*jnp.zeros(3, jnp.int32))), memories)
+    return pair.both(
+        lambda kit, mind: pair.agent.meet(kit, mind, Meeting(*jnp.zeros(3, jnp.int32))), memories
+    )
 
 
 def _decide(pair: Pair, game: Game, memories: Any, side: Array) -> tuple[Array, Array]:

@@ -11,6 +11,24 @@ from jax.custom_batching import custom_vmap
 State = TypeVar("State")
 
 
+def over_rows(function: Callable[..., Any], axes: Any = 0, out_axes: int = 0) -> Callable[..., Any]:
+    """`vmap` over first axes, the last argument's among them.
+
+    A batch of one stays unbatched, so that its indexing needs no gathers.
+    """
+
+    def mapped(*arguments: Any) -> Any:
+        def first(axis: int | None, arrays: Any) -> Any:
+            return arrays if axis is None else jax.tree.map(lambda array: array[0], arrays)
+
+        if len(jax.tree.leaves(arguments)[-1]) > 1:
+            return jax.vmap(function, axes, out_axes)(*arguments)
+        alone = function(*jax.tree.map(first, axes, arguments, is_leaf=lambda axis: axis is None))
+        return jax.tree.map(lambda array: jnp.expand_dims(array, out_axes), alone)
+
+    return mapped
+
+
 def in_blocks(function: Callable[..., Any], block: int | None, *arrays: Array) -> Any:
     """`function(*arrays)`, for samples on the last axis, a block of them at a time."""
     count = arrays[0].shape[-1]

@@ -17,7 +17,7 @@ from rsa_jax.inference.belief import LogWeights, Meeting, effective_size, typica
 from rsa_jax.inference.noise import Scores, level_shares, lexicons_of, sobol_scores, uniforms
 from rsa_jax.inference.private import Kit, Private, Sample
 from rsa_jax.inference.resampling import systematic
-from rsa_jax.model.logspace import from_best
+from rsa_jax.model.logspace import dot, from_best
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
 
@@ -65,7 +65,7 @@ class Lineage(Private):
         top_variance = population / (1 + population * jnp.sum(memory.met * precisions))
         pull = partner / (partner + jnp.sum(own * memory.met) * community)
         gains = precisions * (pull * top_variance + own * community)
-        mean = sum(gain * sums for gain, sums in zip(gains, memory.sums, strict=True))
+        mean = dot(gains, memory.sums)
         sd = jnp.sqrt(pull**2 * top_variance + pull * community + partner)
         noise, drawn = sobol_scores(memory.key, self.sites, HEIRS * self.lineages)
         scores = _inherit(mean) + sd * noise

@@ -12,7 +12,7 @@ from scipy.linalg import helmert
 
 from rsa_jax.inference.belief import LogWeights
 from rsa_jax.inference.sites import Sites
-from rsa_jax.model.logspace import dot
+from rsa_jax.model.logspace import dot, squared_norms
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import Gaussian
 
@@ -53,11 +53,11 @@ def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[Scores, LogWe
     bits = jnp.asarray(_sobol(count, lexicons)) ^ random_bits(key, (count, 1))
     if not isinstance(sites.prior, Gaussian):
         return _normal(bits), jnp.zeros(lexicons)
-    # Choices turn on the contrasts between a word's meanings, and Sobol points are most even along their axes.
-    low, high = jnp.log(_inside(bits)), jnp.log(1 - _inside(bits))
+    # Choices turn on the contrasts between a word's meanings, and Sobol points are evenest on their axes.
+    chances = _inside(bits)
     centre, scale = np.repeat([CONTRASTS, LEVELS], [count - count // objects, count // objects], axis=0).T
-    along_axes = centre[:, None] + scale[:, None] * (low - high)
-    log_weights = -dot(jnp.ones(count), jnp.square(along_axes) / 2 + low + high)
+    along_axes = centre[:, None] + scale[:, None] * jnp.log(chances / (1 - chances))
+    log_weights = -squared_norms(along_axes) / 2 - jnp.log(math.prod(6 * chances * (1 - chances)))
     scores = dot(helmert(objects, full=True)[::-1].T, along_axes.reshape(objects, -1, lexicons))
     return scores.swapaxes(0, 1).reshape(bits.shape), log_weights
 

@@ -4,7 +4,7 @@ The engines built on this differ only in how they keep the samples true to the p
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -166,7 +166,7 @@ class Sampled(Private):
         population, groups, partners = self.levels(latents)
         kit, single = Kit(params), len(self.theory.world.contexts) == 1
 
-        def episode(inputs: tuple[Array, Observation]) -> Float[Array, "trial sample"]:
+        def episode(inputs: tuple[Any, Observation]) -> Float[Array, "trial sample"]:
             slot, observations = inputs
             lexicons = self._lexicons(
                 params, population, _own(groups, memory.communities[slot]), partners[slot]
@@ -192,7 +192,9 @@ class Sampled(Private):
         if not self.standard:
             return self._evaluate(params, *levels)[0]
         shares = level_shares(self.sites, params)
-        scores = sum(share * level for share, level in zip(shares, levels, strict=True) if len(level))
+        scores = reduce(
+            jnp.add, (share * level for share, level in zip(shares, levels, strict=True) if len(level))
+        )
         return lexicons_of(self.sites, params, scores)
 
     def _evaluate(self, params: Params, *levels: Array) -> tuple[Array, Array]:

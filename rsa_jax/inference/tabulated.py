@@ -6,7 +6,7 @@ only how often it made each observation with each partner.
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -147,7 +147,8 @@ class Tabulated:
         most = self.horizon.episodes * self.horizon.trials
         if most > 16 or len(counts) < GATHER_COST * most or kit.likelihood.shape[1] < LONG_ROW:
             return dot(counts, kit.likelihood)
-        return sum(count * kit.likelihood[code] for count, code in zip(*jax.lax.top_k(counts, most), strict=True))
+        made = zip(*jax.lax.top_k(counts, most), strict=True)
+        return reduce(jnp.add, (count * kit.likelihood[code] for count, code in made))
 
     def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
         code = self._code(seen)

@@ -31,7 +31,7 @@ from rsa_jax.runner.structure import Structure
 FIELDS = ("role", "target", "utterance", "response", "partner", "community", "context")
 UNKNOWN = "unknown"
 #: One answer can afford more effort than each of a simulation's many decisions.
-EXTRA_EFFORT = {"bank": 16, "particles": 8}
+EXTRA_EFFORT = {"bank": 32, "particles": 8}
 #: A history that leaves fewer effective lexicons than this in the bank is followed with particles.
 LEAST_ESS = 50
 

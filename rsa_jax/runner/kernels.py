@@ -12,6 +12,7 @@ from jax import Array
 
 from rsa_jax.game.dice import seed_key
 from rsa_jax.game.run import Cast, Game, Run, play_run
+from rsa_jax.inference.batching import over_rows
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.plan import Plan
 
@@ -133,9 +134,9 @@ def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed
         def group(number: Array) -> Run:
             own = _of_runs(cast, by_run, number)
             bank = runs[number, 0] % BANK_GROUPS if game.sharing == "tile" else 0
-            return jax.vmap(lambda cast, run: play_run(game, params, cast, seed, run, bank), (by_run, 0), -1)(
-                own, runs[number]
-            )
+            return over_rows(
+                lambda cast, run: play_run(game, params, cast, seed, run, bank), (by_run, 0), -1
+            )(own, runs[number])
 
         return each(group, jnp.arange(len(runs)))
 

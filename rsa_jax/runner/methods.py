@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,12 +71,12 @@ def choose_methods(structure: Structure, numbers: Numbers) -> tuple[list[Method]
         low[name], high[name] = (np.full(count, end) for end in extremes(variation))
     engine = _engine_name(structure)
     sharp = np.maximum(high["alpha"] ** experiment.depth, high["listener_alpha"]) > ROUNDING_ALPHA
-    guesses = {"guesses": bool(high["epsilon"].any()), "always_guesses": bool((low["epsilon"] > 1e-30).all())}
-    shared = Method(engine, relabel=bool(sharp.any()))._replace(**guesses)
+    guesses, always = bool(high["epsilon"].any()), bool((low["epsilon"] > 1e-30).all())
+    shared = Method(engine, guesses=guesses, always_guesses=always, relabel=bool(sharp.any()))
     fades = low["discount"] < 1
     leaning = (low["bias"] != 0) | (high["bias"] != 0) | (experiment.prior == "hierarchical")
     if engine == "enumerate":
-        columns = [0, 0, _exact(structure, engine), fades.any(), leaning | (not shared.relabel)]
+        columns: list[Any] = [0, 0, _exact(structure, engine), fades.any(), leaning | (not shared.relabel)]
     else:
         tier = _bank_tier(structure, high, fades)
         columns = [_sharing(structure, low, high), tier, _validated(structure, engine, high), fades, leaning]

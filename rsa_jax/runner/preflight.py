@@ -63,7 +63,7 @@ def try_user_code(structure: Structure, check_values: bool) -> None:
     tables = jax.jit(lambda: theory.tables(lexicons, 0, params))()
     alpha, cost, _ = theory.weights(params)
     view: View = View(
-        lambda quantity: quantity(tables).mean(axis=-1),
+        lambda quantity, at=(): quantity(tables)[at].mean(axis=-1),
         lambda _: view,
         world,
         context_prior(world, 0),
