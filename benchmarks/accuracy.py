@@ -20,7 +20,7 @@ CURVES = Path(__file__).with_name("filter_curves.csv")
 KEYS = ["alpha", "cost_weight", "population_sd", "community_sd", "partner_sd", "discount"]
 MEASURES = ("length", "accuracy", "in_group_length", "out_group_length")
 #: Whose history, and how much of it. In `tangrams`, agent 1 always speaks and agent 2 always listens.
-HISTORIES = [(2, 1 / 6), (1, 1 / 3), (2, 1 / 2), (1, 5 / 6), (2, 1)]
+HISTORIES = [(2, 1 / 6), (1, 1 / 3), (2, 1 / 2), (1, 5 / 6), (2, 1), (1, 1)]
 
 
 def curves(*rows: str) -> None:

@@ -24,7 +24,7 @@ from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
 
 #: Samples are moved when their effective share falls below `ENOUGH`; no step takes it below `LEAST`.
-ENOUGH, LEAST = 0.6, 0.08
+ENOUGH, LEAST = 0.75, 0.08
 MOST_STEPS = 40
 #: Moves go on until samples have travelled this mean squared distance, in the posterior's sds.
 MIXED = 1.0
@@ -97,7 +97,7 @@ class Particles(Sampled):
         wanting = (effective_size(log_weights) < ENOUGH * self.size) | (memory.tuning.fade < STALE)
         if self.horizon.remembers:
             families = jnp.zeros(self.size).at[memory.tuning.family].add(jax.nn.softmax(log_weights))
-            wanting |= 1 / jnp.square(families).sum() < ENOUGH * self.size / 2
+            wanting |= 1 / jnp.square(families).sum() < self.size / 4
         return wanting & (progress.steps < MOST_STEPS)
 
     def _step(self, params: Params, progress: Progress, before: Weights) -> Progress:

@@ -180,7 +180,11 @@ class Sampled(Private):
         if self.horizon.episodes == 1:
             scores = episode((0, jax.tree.map(lambda each: each[0], memory.observations)))
         else:
-            scores = jax.lax.map(episode, (memory.slots, memory.observations))
+            to_come = jnp.zeros((self.horizon.trials, latents.shape[-1]))
+            scores = jax.lax.map(
+                lambda inputs: jax.lax.cond(inputs[0] < 0, lambda _: to_come, episode, inputs),
+                (memory.slots, memory.observations),
+            )
         return dot(weights.reshape(*weights.shape[:-2], -1), scores.reshape(-1, latents.shape[-1]))
 
     def log_posterior(self, params: Params, memory: Memory, latents: Float[Array, " latent"]) -> Array:
@@ -202,4 +206,4 @@ class Sampled(Private):
 
 
 def _own(groups: Float[Array, "community latent sample"], community: Int[Array, " sample"]) -> Latents:
-    return jnp.where(jnp.arange(len(groups))[:, None, None] == community, groups, 0.0).sum(axis=0)
+    return jax.lax.select_n(jnp.broadcast_to(community.clip(0, len(groups) - 1), groups.shape[1:]), *groups)

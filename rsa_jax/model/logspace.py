@@ -31,21 +31,18 @@ def from_best(log_values: Array, axis: int) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def normalised(log_values: Array, axis: int) -> Array:
     """`log_softmax` that stays finite. Options that are all impossible come out equally likely."""
-    return _normalise(log_values, axis)[0]
-
-
-def _normalise(log_values: Array, axis: int) -> tuple[Array, Array, Array]:
     shifted = from_best(log_values, axis)
     # The `where` changes no value. It keeps `exp` out of the CPU's kernel for sums, which does it slowly.
-    values = jnp.where(shifted < IMPOSSIBLE, 0.0, jnp.exp(shifted))
-    total = _sum(values, axis)
-    return floored(shifted - jnp.log(total)), values, total
+    return floored(shifted - jnp.log(_sum(jnp.where(shifted < IMPOSSIBLE, 0.0, jnp.exp(shifted)), axis)))
 
 
 @normalised.defjvp
 def _normalised_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """Samplers spend most of their time here, and this has half the steps of the derived rule."""
-    result, values, total = _normalise(primals[0], axis)
+    shifted = from_best(primals[0], axis)
+    values = jnp.exp(shifted)
+    total = _sum(values, axis)
+    result = floored(shifted - jnp.log(total))
     change = tangents[0] - _sum(values * tangents[0], axis) * (1 / total)
     return result, jnp.where(result < IMPOSSIBLE, 0.0, change)
 

@@ -79,7 +79,13 @@ def choose_methods(structure: Structure, numbers: Numbers) -> tuple[list[Method]
         columns: list[Any] = [0, 0, _exact(structure, engine), fades.any(), leaning | (not shared.relabel)]
     else:
         tier = _bank_tier(structure, high, fades)
-        columns = [_sharing(structure, low, high), tier, _validated(structure, engine, high), fades, leaning]
+        columns = [
+            _sharing(structure, low, high),
+            tier,
+            _validated(structure, engine, high, fades),
+            fades,
+            leaning,
+        ]
     traits = np.stack(np.broadcast_arrays(*columns), axis=1).astype(int)
     _, firsts, which = np.unique(
         traits @ 8 ** np.arange(len(columns)), return_index=True, return_inverse=True
@@ -198,7 +204,7 @@ def _bank_tier(structure: Structure, high: Numbers, fades: np.ndarray) -> np.nda
     return np.maximum(np.digitize(_sharpness(high), SHARPNESS), fades & (_sharpness(high) > 15))
 
 
-def _validated(structure: Structure, engine: str, high: Numbers) -> np.ndarray:
+def _validated(structure: Structure, engine: str, high: Numbers, fades: np.ndarray) -> np.ndarray:
     """Whether each setting is in the range on which the default efforts were checked (docs/engines.md)."""
     experiment, world, trials = structure.experiment, structure.world, structure.schedule.trials
     rules = experiment.utility, experiment.listener, experiment.imagined_listener, experiment.weights
@@ -206,7 +212,10 @@ def _validated(structure: Structure, engine: str, high: Numbers) -> np.ndarray:
     if not plain or rules != ("mean-log", "mean", "pragmatic", "separate"):
         return np.array(False)
     if engine == "particles":
-        return np.array(False)
+        cells, horizon = np.prod(world.shape), structure.horizon
+        sharpest = 6.3 if cells <= 32 else 3.01 if cells <= 288 else 0
+        simple = len(world.contexts) == 1 and horizon.episodes <= 3 and horizon.episodes * trials <= 72
+        return simple & (_sharpness(high) <= sharpest) & (high["epsilon"] == 0) & ~fades
     small = len(world.objects) == 2 and len(world.words) <= 4 and trials <= 8
     narrow = np.max([high[name] for name in SDS], axis=0) <= 3
     return small & narrow & (high["alpha"] <= 30) & (high["epsilon"] == 0)

@@ -73,8 +73,8 @@ class Plan:
         if engine != "bank" and pooling == "none" and isinstance(sites.prior, Gaussian):
             sites = built_in_sites(Gaussian(pooled=False), sites.world)
         parts = theory, sites, horizon
-        # Working out a lexicon's tables, with their gradient, keeps about eight tables of floats in use.
-        block = cache_block(32 * self.structure.cells)
+        # Working out a lexicon's tables, with their gradient, keeps about four tables of floats in use.
+        block = cache_block(16 * self.structure.cells)
         if engine == "enumerate":
             return Enumeration(*parts, effort, can_rule_out=self.can_rule_out, in_step=self._in_step)
         if engine == "bank":
