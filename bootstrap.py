@@ -20,7 +20,7 @@ if len(sys.argv) < 2:
 project = (ROOT / "pyproject.toml").read_bytes()
 if not INSTALLED.exists() or INSTALLED.read_bytes() != project:
     print("Setting up .venv; this takes a minute or two, once.", file=sys.stderr)
-    venv.create(ROOT / ".venv", with_pip=True)
+    venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
     if subprocess.call(
         [PROGRAMS / "python", "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[test]"]
     ):

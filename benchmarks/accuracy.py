@@ -41,7 +41,8 @@ def curves(*rows: str) -> None:
             *setting,
             *result.diagnostics.loc[0, ["engine", "effort"]],
             f"{runs} runs: {gaps[worst]:+.3f} ± {ours['se'].iloc[worst]:.3f} in {expected.index[worst]};",
-            f"mean over lengths {gaps[:12].mean():+.3f}; {(time.process_time() - start) / runs:.3f} CPU-s a run",
+            f"mean over lengths {gaps[:12].mean():+.3f};",
+            f"{(time.process_time() - start) / runs:.3f} CPU-s a run",
             flush=True,
         )
 
@@ -73,7 +74,8 @@ def histories(*presets: str) -> None:
             default = np.abs(rsa_jax.predict(name, history).listener - chains.mean(axis=0)).max(axis=None)
             print(
                 f"{name}, effort {experiment.effort}, agent {agent}, {len(history)} trials:",
-                f"median {np.median(gaps):.3f} and worst {gaps.max():.3f} of 8 seeds; predict's own {default:.3f};",
+                f"median {np.median(gaps):.3f} and worst {gaps.max():.3f} of 8 seeds;",
+                f"predict's own {default:.3f};",
                 f"NUTS's se {chains.std(axis=0, ddof=1).max() / len(chains) ** 0.5:.3f}",
                 flush=True,
             )

@@ -1,15 +1,11 @@
 """The benchmark's peers play the same games as rsa_jax, and its report keeps its rows. Nothing is timed."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
-
 from harness import agreement, figure
 from harness.report import Report
 from harness.rows import Row

@@ -164,8 +164,8 @@ def sampled():
 
 
 def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monkeypatch):
-    # A short ladder, 64 to 1,024, on which the bias is plain and each rung is quick.
-    monkeypatch.setattr(likelihood, "MOST_EFFORT", 1024)
+    # A short ladder, 256 to 4,096, on which the bias is plain and each rung is quick.
+    monkeypatch.setattr(likelihood, "MOST_EFFORT", 4096)
     game, trials = sampled
     few = trials[trials["run"] <= 128]
     fit = rsa_jax.fit(game, few, "alpha")
@@ -184,9 +184,9 @@ def test_an_estimate_that_still_moves_at_the_greatest_effort_is_refused(sampled,
 
 
 def test_compared_models_get_the_effort_that_their_fits_need(sampled, monkeypatch):
-    monkeypatch.setattr(likelihood, "MOST_EFFORT", 1024)
+    monkeypatch.setattr(likelihood, "MOST_EFFORT", 4096)
     game, trials = sampled
-    efforts = {"raised": game, "most": rsa_jax.load(game, effort=1024)}
+    efforts = {"raised": game, "most": rsa_jax.load(game, effort=4096)}
     models = {name: rsa_jax.Model(each, "alpha") for name, each in efforts.items()}
     scores = rsa_jax.compare(models, trials[trials["run"] <= 128], folds=2).set_index("model")
     assert scores["behind"]["raised"] == pytest.approx(scores["behind"]["most"], abs=1e-3)

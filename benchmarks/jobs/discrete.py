@@ -39,11 +39,16 @@ def reduction(bench: Bench) -> Iterator[Row]:
 
 def discount(bench: Bench) -> Iterator[Row]:
     """Fading evidence on 625 and 15,625 lexicons, and a plain matrix product of each one's shape."""
-    for words, runs in ((4, bench.size(100_000, 512)), (6, bench.size(4096, 32))):
+    for words, runs in ((4, bench.size(100_000, 512)), (6, bench.size(8192, 32))):
         workload = Workload("reduction", runs, {"discount": 0.8, "words": words})
-        raced = race(workload, DIRECT)
+        raced = race(workload, "yes: dyads with the same history so far share a decision")
         yield raced
-        yield _product(workload, raced)
+        # Recording the choices' probabilities turns the table of states off.
+        fewer = replace(workload, runs=runs // 4)
+        timing = first_and_warm(fewer.but(record=["probabilities"]).summary)[1]
+        dense = row(f"{fewer}, by the dense kernel", "Python, warm", timing)
+        yield dense
+        yield _product(fewer, dense)
 
 
 def _product(workload: Workload, raced: Row) -> Row:

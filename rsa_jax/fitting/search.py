@@ -43,7 +43,10 @@ def climbed_peak(likelihood: Likelihood, steps: int, start: np.ndarray | None = 
         if not converged:
             problem = f"no maximum within {steps} steps; allow more, or start from other values"
         elif own.method_at(values).engine != own.method.engine:
-            problem = "partner_sd became too small for the engine 'bank'; give it a range, or use a grid"
+            problem = (
+                "partner_sd became too small for the engine 'bank'; give it a range, use a grid, "
+                "or set inference to 'bank' to accept its bias"
+            )
         return Peak(own, values, spot.height - first.height, problem, spot=spot)
 
     return _settled(likelihood, search)

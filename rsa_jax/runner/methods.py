@@ -120,13 +120,14 @@ def _method(structure: Structure, shared: Method, traits: Traits) -> Method:
 
 
 def _for_alike_partners(structure: Structure, sharing: int) -> str:
+    asked = structure.experiment.inference == "bank"
+    if asked and sharing == Sharing.MUCH:
+        return "bank"
     if _has_lineages(structure):
         return "lineage"
-    if structure.experiment.inference == "auto":
-        return "particles"
-    if sharing == Sharing.NEARLY_ALL:
+    if asked:
         raise InputError("inference 'bank' cannot serve so small a partner_sd; particles can")
-    return "bank"
+    return "particles"
 
 
 def _has_lineages(structure: Structure) -> bool:

@@ -37,7 +37,7 @@ class Plan:
     @cached_property
     def game(self) -> Game:
         structure, experiment = self.structure, self.structure.experiment
-        agent = self.agent(structure.horizon)
+        agent = self.agent(structure.horizon, self._in_step)
         sharing = "agent" if experiment.vary else "setting"
         if self.method.engine == "bank":
             # Agents may share a bank only if renaming its words keeps its noise from coordinating them.
@@ -56,7 +56,7 @@ class Plan:
             record=(*experiment.record, *self.record),
         )
 
-    def agent(self, horizon: Horizon) -> Agent:
+    def agent(self, horizon: Horizon, in_step: bool = False) -> Agent:
         experiment, world, method = self.structure.experiment, self.structure.world, self.method
         if method.engine == "none":
             return Heuristic(experiment.agent if callable(experiment.agent) else Reinforcement, world)
@@ -66,9 +66,9 @@ class Plan:
             mirrored = np.allclose(experiment.fits, 1 - np.flip(experiment.fits), rtol=0, atol=1e-9)
             alike = experiment.prior != "binned" or len(world.objects) > 2 or mirrored
             symmetries = _symmetries(world, method.leaning, alike)
-        return Reasoner(theory, self._engine(theory, horizon), horizon, symmetries)
+        return Reasoner(theory, self._engine(theory, horizon, in_step), horizon, symmetries)
 
-    def _engine(self, theory: Theory, horizon: Horizon) -> Engine:
+    def _engine(self, theory: Theory, horizon: Horizon, in_step: bool) -> Engine:
         sites, (engine, effort, pooling, *_) = self.structure.sites, self.method
         if engine != "bank" and pooling == "none" and isinstance(sites.prior, Gaussian):
             sites = built_in_sites(Gaussian(pooled=False), sites.world)
@@ -76,7 +76,7 @@ class Plan:
         # Working out a lexicon's tables, with their gradient, keeps about four tables of floats in use.
         block = cache_block(16 * self.structure.cells)
         if engine == "enumerate":
-            return Enumeration(*parts, effort, can_rule_out=self.can_rule_out, in_step=self._in_step)
+            return Enumeration(*parts, effort, can_rule_out=self.can_rule_out, in_step=in_step)
         if engine == "bank":
             return Bank(*parts, effort, pooling, can_rule_out=False)
         if engine == "lineage":

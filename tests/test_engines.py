@@ -1,0 +1,136 @@
+"""The sampling engines and their parts, against brute force and against JAX's own."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import particle_filter
+import pytest
+import slow_sampler
+from scipy.special import softmax
+from support import close
+
+import rsa_jax
+from rsa_jax.game.replay import History, relive
+from rsa_jax.inference.batching import in_blocks, where_needed
+from rsa_jax.inference.belief import Meeting
+from rsa_jax.inference.noise import mirrored_scores, sobol_scores
+from rsa_jax.inference.resampling import systematic
+from rsa_jax.model.logspace import normalised
+from rsa_jax.model.meanings import logit_of_product
+from rsa_jax.model.rules import Observation
+from rsa_jax.runner.job import Job
+
+
+def engine_of(name="community", **changes):
+    return Job(rsa_jax.load(name, **changes)).plans[0].method.engine
+
+
+def test_gaussian_messages_serve_only_partners_who_differ_enough():
+    again = {"topology": "mixing", "episodes": 5}
+    assert engine_of() == engine_of(partner_sd=0) == engine_of(**again) == "bank"
+    assert engine_of(population_sd=2) == engine_of(partner_sd=1e-6) == "lineage"
+    assert engine_of(population_sd=2, **again) == "particles"
+    assert engine_of(population_sd=2, inference="bank", **again) == "bank"
+
+
+@pytest.mark.parametrize("discount", [1, 0.7])
+def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
+    keys = {"alpha": 3, "cost_weight": 1, "community_sd": 1.5, "partner_sd": 0.5, "discount": discount}
+    communities, heard = [0, 1, 0], np.array([[0, 4], [2, 2], [1, 1]])
+    plan = Job(rsa_jax.load("community", inference="lineage", effort=2**16, **keys)).plans[0]
+    agent = plan.agent(dataclasses.replace(plan.structure.horizon, trials=2, communities=(0.5, 0.5)))
+    zero = np.zeros_like(heard)
+    seen = Observation(zero.astype(bool), zero, zero, heard, zero, zero + 1.0)
+    history = History(Meeting(np.arange(3), np.arange(3), np.array(communities)), seen, zero == 0)
+
+    @jax.jit
+    def strangers(params, key):
+        kit = agent.prepare(params, key)
+        mind = relive(agent, kit, agent.start(params, key, 0), history)
+        return jax.vmap(lambda own: agent.mean_lexicon(kit, agent.meet(kit, mind, Meeting(3, 3, own))))(
+            jnp.arange(2)
+        )
+
+    rng, shape = np.random.default_rng(0), (4, 2, 400_000)
+    groups = 0.1 * particle_filter.LEANS + rng.normal(size=shape) + 1.5 * rng.normal(size=(2, *shape))
+    evidence = 0
+    for community, utterances in zip(communities, heard, strict=True):
+        speaker = np.array(particle_filter.tables(groups[community] + 0.5 * rng.normal(size=shape), keys)[0])
+        for utterance in utterances:
+            evidence = discount * (evidence + speaker[utterance, 0])
+    expected = groups @ softmax(evidence)
+    assert np.abs(expected[0] - expected[1]).max() > 0.5
+    close(strangers(plan.structure.params, jax.random.key(0)), expected, 0.07)
+
+
+def test_particles_on_a_larger_lexicon_against_nuts():
+    rows = [
+        ("a", "listener", "o1", "w3 w4", "o2"),
+        ("a", "speaker", "o2", "w1", "o2"),
+        ("a", "speaker", "o3", "w5 w6", "o4"),
+        ("b", "listener", "o1", "w3", "o1"),
+        ("b", "listener", "o4", "w6", "o3"),
+    ]
+    history = pd.DataFrame(rows, columns=["partner", "role", "target", "utterance", "response"])
+    experiment = rsa_jax.load("community-tangrams", effort=1024)
+    ours = rsa_jax.predict(experiment, history).listener
+    close(ours, slow_sampler.listener(experiment.numbers(), history, ours, chains=3).mean(axis=0), 0.05)
+
+
+def test_weighted_bank_scores_and_mirrored_ones_are_standard_normal():
+    sites = Job(rsa_jax.load("community")).structures[0].sites
+    scores, log_weights = jax.jit(sobol_scores, static_argnums=(1, 2))(jax.random.key(1), sites, 2**15)
+    mirrored = jax.jit(mirrored_scores, static_argnums=(1, 2))(jax.random.key(1), 8, 2**18)
+    for values, weights in ((np.array(scores), softmax(log_weights)), (np.array(mirrored), None)):
+        close(np.average(values, 1, weights), np.zeros(8), 0.01)
+        close(np.cov(values, aweights=weights), np.eye(8), 0.02)
+        close(np.average(values**4, 1, weights), np.full(8, 3), 0.1)
+
+
+@pytest.mark.parametrize("uniform", [1e-7, 0.5, 1 - 1e-7])
+def test_resampling_draws_each_sample_as_often_as_its_weight_says(uniform):
+    weights = np.random.default_rng(0).lognormal(0, 3, 50_000) * (np.arange(50_000) % 5 < 2)
+    drawn = np.bincount(jax.jit(systematic, static_argnums=1)(weights, 4096, uniform), minlength=len(weights))
+    assert not drawn[weights == 0].any() and np.abs(drawn - 4096 * weights / weights.sum()).max() < 1.1
+
+
+def test_batched_loops_give_what_plain_ones_do():
+    values, needed = np.arange(30.0).reshape(2, 3, 5), np.array([[1, 0, 1], [0, 0, 1]], bool)
+
+    def doubled(needed, value):
+        return where_needed(jnp.multiply, needed, value, 2.0)
+
+    close(jax.vmap(jax.vmap(doubled))(needed, values), values * (1 + needed[..., None]), 0)
+    close(in_blocks(lambda some: some.sum(axis=0), 2, jnp.asarray(values)), values.sum(axis=0), 0)
+
+
+def test_written_gradients_are_the_derived_ones():
+    world = Job(rsa_jax.load("community")).structures[0].world
+    lexicon = np.random.default_rng(0).normal(0, 2, world.shape)
+
+    def ours(lexicon):
+        return normalised(logit_of_product(lexicon, world, {}), 0)
+
+    def plain(lexicon):
+        both = jax.scipy.special.logit(jax.nn.sigmoid(lexicon[::2]) * jax.nn.sigmoid(lexicon[1::2]))
+        return jax.nn.log_softmax(jnp.concatenate([lexicon, both]), axis=0)
+
+    close(jax.jit(jax.jacrev(ours))(lexicon), jax.jit(jax.jacrev(plain))(lexicon), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"), [("reduction", {"discount": 0.8}), ("chai-reduction", {"discount": 1, "blocks": 3})]
+)
+def test_the_table_of_states_plays_the_games_that_the_scan_does(name, changes):
+    shared = rsa_jax.load(name, runs=40_000, **changes)
+    apart = rsa_jax.load(shared, runs=2000, record=["probabilities"])
+    assert [next(Job(each).pages({}, False)).shards[0].driver for each in (shared, apart)] == [
+        "states",
+        "scan",
+    ]
+    by_table, by_scan = (rsa_jax.simulate(each).trials.query("run <= 2000") for each in (shared, apart))
+    same = (by_table[["utterance", "response"]] == by_scan[["utterance", "response"]]).all(axis=1)
+    assert same.groupby(by_scan["run"]).all().mean() >= 0.999
