@@ -38,7 +38,7 @@ def test_gaussian_messages_serve_only_partners_who_differ_enough():
 
 @pytest.mark.parametrize("discount", [1, 0.7])
 def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
-    keys = {"alpha": 3, "cost_weight": 1, "community_sd": 1.5, "partner_sd": 0.5, "discount": discount}
+    keys = {"alpha": 2, "cost_weight": 1, "community_sd": 1.5, "partner_sd": 0.5, "discount": discount}
     communities, heard = [0, 1, 0], np.array([[0, 4], [2, 2], [1, 1]])
     plan = Job(rsa_jax.load("community", inference="lineage", effort=2**16, **keys)).plans[0]
     agent = plan.agent(dataclasses.replace(plan.structure.horizon, trials=2, communities=(0.5, 0.5)))
@@ -54,7 +54,7 @@ def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
             jnp.arange(2)
         )
 
-    rng, shape = np.random.default_rng(0), (4, 2, 400_000)
+    rng, shape = np.random.default_rng(0), (4, 2, 1_000_000)
     groups = 0.1 * particle_filter.LEANS + rng.normal(size=shape) + 1.5 * rng.normal(size=(2, *shape))
     evidence = 0
     for community, utterances in zip(communities, heard, strict=True):
