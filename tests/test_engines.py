@@ -63,7 +63,8 @@ def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
             evidence = discount * (evidence + speaker[utterance, 0])
     expected = groups @ softmax(evidence)
     assert np.abs(expected[0] - expected[1]).max() > 0.5
-    close(strangers(plan.structure.params, jax.random.key(0)), expected, 0.07)
+    ours = [strangers(plan.structure.params, jax.random.key(seed)) for seed in range(24)]
+    close(np.mean(ours, axis=0), expected, 0.05)
 
 
 def test_particles_on_a_larger_lexicon_against_nuts():

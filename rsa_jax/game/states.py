@@ -7,7 +7,7 @@ sampled dyads or exact chances.
 """
 
 import math
-import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,9 @@ from rsa_jax.inference.belief import Meeting
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import cumulative, pick
 
+#: `map`, or the same over several cores.
+Spread = Callable[..., Iterable[Any]]
+
 
 @dataclass(frozen=True)
 class Merging:
@@ -41,9 +44,9 @@ class Merging:
 class StateTable:
     """A dyad's distinct states before one trial. An edge is (state, context, target, utterance, response)."""
 
-    def __init__(self, game: Game, params: Params, merging: Merging) -> None:
+    def __init__(self, game: Game, params: Params, merging: Merging, spread: Spread = map) -> None:
         world, game = game.schedule.world, _remembering(game)
-        self.game, self.merging, self.number = game, merging, 0
+        self.game, self.merging, self.spread, self.number = game, merging, spread, 0
         self.outcomes = len(world.contexts), len(world.objects), len(world.utterances), len(world.objects)
         self.kit, *first = _first_state(game, params)
         self.minds, self.speaking, self.listening = jax.tree.map(np.asarray, first)
@@ -60,14 +63,17 @@ class StateTable:
         if not self.merging.any_order:
             hashes = _scrambled(hashes)
         self.hashes, firsts, children = np.unique(hashes, return_index=True, return_inverse=True)
-        tile, tiles = self.merging.tile, []
+        tile = self.merging.tile
         # Padding repeats the first states, so that every tile has one shape.
         firsts = np.resize(firsts, -(-len(firsts) // tile) * tile)
         minds = jax.tree.map(lambda each: each.take(parents[firsts], axis=0), self.minds)
         outcomes = np.stack(np.unravel_index(outcomes[firsts], self.outcomes), axis=1).astype(np.int32)
-        for start in range(0, len(firsts), tile):
-            own = jax.tree.map(operator.itemgetter(slice(start, start + tile)), (minds, outcomes))
-            tiles.append(_next_states(self.game, self.kit, *own, sides[self.number : self.number + 2]))
+
+        def step(start: int) -> tuple[Any, ...]:
+            own = jax.tree.map(lambda each: each[start : start + tile], (minds, outcomes))
+            return _next_states(self.game, self.kit, *own, sides[self.number : self.number + 2])
+
+        tiles = list(self.spread(step, range(0, len(firsts), tile)))
         joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(self)], *tiles)
         self.minds, self.speaking, self.listening = joined
         self.number += 1
@@ -83,10 +89,15 @@ class StateTable:
 
 
 def sample_dyads(
-    game: Game, params: Params, merging: Merging, seed: int, runs: Int[np.ndarray, " run"]
+    game: Game,
+    params: Params,
+    merging: Merging,
+    seed: int,
+    runs: Int[np.ndarray, " run"],
+    spread: Spread = map,
 ) -> Trials:
     """The same trials as `play_run` gives these runs, as arrays by run and trial."""
-    table, key = StateTable(game, params, merging), seed_key(seed)
+    table, key = StateTable(game, params, merging, spread), seed_key(seed)
     outcomes = math.prod(table.outcomes)
     edges, children, trials = jnp.zeros(len(runs), jnp.int32), np.zeros(1, np.int32), []
     device_runs = jnp.asarray(runs, jnp.int32)

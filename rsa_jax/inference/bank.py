@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
-from rsa_jax.inference.belief import LogWeights, Meeting, effective_size, typical_size
+from rsa_jax.inference.belief import Meeting, effective_size, typical_size
 from rsa_jax.inference.noise import level_shares, lexicons_of, sobol_scores
 from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated, marginal
 from rsa_jax.model.logspace import dot, from_best, safe_log
@@ -23,10 +23,8 @@ from rsa_jax.model.meanings import Params
 
 
 class Scores(NamedTuple):
-    #: Each lexicon's standard scores, then the products of every two of them.
+    #: Each lexicon's standard scores, their products by twos, and last its log weight.
     features: Float[Array, "feature lexicon"]
-    #: The weights under which the scores are N(0, I).
-    log_weights: LogWeights
     #: The share of the variance at each level.
     variances: Float[Array, " level"]
 
@@ -58,7 +56,8 @@ class Bank(Tabulated):
         scores, log_weights = sobol_scores(key, self.sites, self.size)
         products = [scores[row] * scores[row:] for row in range(self.dimensions)]
         prior = Scores(
-            jnp.concatenate([scores, *products]), log_weights, jnp.square(level_shares(self.sites, params))
+            jnp.concatenate([scores, *products, log_weights[None]]),
+            jnp.square(level_shares(self.sites, params)),
         )
         return self.tabulate(params, lexicons_of(self.sites, params, scores), prior)
 
@@ -72,14 +71,11 @@ class Bank(Tabulated):
 
     def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "community lexicon"]:
         if self.pools:
-            log_ratios = dot(
-                jax.vmap(log_ratio_coefficients)(*self._cavity(kit, memory, slot)), kit.prior.features
-            )
+            coefficients = jax.vmap(log_ratio_coefficients)(*self._cavity(kit, memory, slot))
+            log_ratios = dot(jnp.pad(coefficients, [(0, 0), (0, 1)], constant_values=1), kit.prior.features)
         else:
-            log_ratios = jnp.zeros(
-                (self.horizon.imagined_communities if self.horizon.hidden else 1, self.size)
-            )
-        log_ratios += kit.prior.log_weights
+            communities = self.horizon.imagined_communities if self.horizon.hidden else 1
+            log_ratios = jnp.tile(kit.prior.features[-1], (communities, 1))
         if not self.horizon.hidden or memory.communities is None:
             return log_ratios
         chances = self.horizon.community_prior(memory.communities[slot])
@@ -138,7 +134,7 @@ class Bank(Tabulated):
         if self.horizon.hidden and log_prior is not None:
             weights = weights * jax.nn.softmax(log_prior, axis=0)
         total, ess = weights.sum(), effective_size(log_weights)
-        sums = jnp.einsum("cn,fn->cf", weights, kit.prior.features, precision=jax.lax.Precision.HIGHEST)
+        sums = dot(kit.prior.features, weights.T).T
 
         def message(moments: Array, chance: Array, mean: Array, covariance: Array) -> Array:
             # If the partner belongs elsewhere, this community's belief stays as it was.

@@ -105,7 +105,7 @@ def average(values: Float[Array, "*value lexicon"], log_weights: LogWeights) -> 
 def effective_size(log_weights: LogWeights) -> Array:
     """The largest log weight must be near 0."""
     weights = jnp.exp(log_weights)
-    return weights.sum() ** 2 / jnp.square(weights).sum()
+    return weights.sum() ** 2 / dot(weights, weights)
 
 
 def typical_size(so_far: Array, latest: Array, horizon: Horizon) -> Array:

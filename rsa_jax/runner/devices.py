@@ -44,7 +44,7 @@ class Devices:
         self.room = _core_cache_bytes()
         if self.accelerated:
             self.room = (devices[0].memory_stats() or {}).get("bytes_limit", 2**33) // 64
-        self._advance, self._threads = advance, ThreadPoolExecutor(self.lanes)
+        self.advance, self._threads = advance, ThreadPoolExecutor(self.lanes)
         self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for lane in range(self.lanes):
             self._free.put(devices[lane % len(devices)])
@@ -59,7 +59,7 @@ class Devices:
                     result = jax.device_get(call(item))
             finally:
                 self._free.put(device)
-            self._advance(work / len(items))
+            self.advance(work / len(items))
             return result
 
         return list(self._threads.map(on_a_free_device, items))

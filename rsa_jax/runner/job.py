@@ -88,7 +88,9 @@ class Job:
         else:
             most = min(most, int(SHARD_SECONDS * WORK_PER_SECOND / work(plan)))
         most = max(1, most)
-        runs = -(-self.runs // -(-self.runs // most))
+        pieces = -(-self.runs // most)
+        # Three shards would leave one of two cores idle half the time.
+        runs = -(-self.runs // (4 if pieces == 3 else pieces))
         settings = min(int(total), PAGE, 2 ** (max(1, most // self.runs).bit_length() - 1))
         for first in range(0, len(rows), settings):
             some = rows[first : first + settings]

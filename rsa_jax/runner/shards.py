@@ -143,13 +143,19 @@ def _one_by_one(shard: Shard, dtype: type) -> list[dict[str, np.ndarray]]:
 
 
 def _by_states(shard: Shard, runs: np.ndarray, devices: Devices) -> Run:
-    plan = shard.plan
+    plan, experiment = shard.plan, shard.plan.structure.experiment
     padded = np.pad(runs, (0, shard.full[1] - len(runs)), mode="edge")
 
-    def sample(params: dict[str, np.ndarray]) -> Any:
-        return states.sample_dyads(plan.game, params, plan.merging, plan.structure.experiment.seed, padded)
+    def sample(params: dict[str, np.ndarray], spread: states.Spread = map) -> Any:
+        return states.sample_dyads(plan.game, params, plan.merging, experiment.seed, padded, spread)
 
-    each = devices.map(sample, _one_by_one(shard, np.float32), shard.size)
+    settings = _one_by_one(shard, np.float32)
+    if len(settings) > 1 or len(runs) < experiment.runs or devices.accelerated:
+        each = devices.map(sample, settings, shard.size)
+    else:  # A lone table shares its tiles among the cores.
+        with jax.default_device(jax.local_devices()[0]), jax.enable_x64(False):
+            each = [sample(settings[0], devices.map)]
+        devices.advance(shard.size)
     trials = jax.tree.map(
         lambda *parts: np.stack([part.T[:, : len(runs)] for part in parts], axis=1)[None, None], *each
     )
