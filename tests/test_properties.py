@@ -145,9 +145,12 @@ def test_a_whole_run_under_jit_and_vmap_is_the_simulated_one():
     assert runs.trials.utterance.ravel().tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("name", ["community", "chai-network"])
-def test_kernels_lower_for_gpus_and_tpus(name):
-    game, params, cast = rsa_jax.assemble(rsa_jax.load(name))
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("community", {}), ("community", {"partner_sd": 0.3}), ("chai-network", {}), ("tangrams", {})],
+)
+def test_kernels_lower_for_gpus_and_tpus(name, changes):
+    game, params, cast = rsa_jax.assemble(rsa_jax.load(name, **changes))
     play = jax.jit(lambda params: rsa_jax.play_run(game, params, cast, jax.random.key(0)))
     for platform in ("cuda", "tpu"):
         lines = play.trace(params).lower(lowering_platforms=(platform,)).as_text().splitlines()

@@ -156,7 +156,7 @@ def brute_force_membership(experiment, history):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"inference": "particles", "effort": 8192}], ids=["bank", "particles"]
+    "changes", [{"inference": "bank"}, {"inference": "particles", "effort": 8192}], ids=["bank", "particles"]
 )
 def test_guessed_membership_against_brute_force(changes):
     said = [("a", "c1", "w1"), ("b", "c2", "w2"), ("x", "unknown", "w2"), ("y", "unknown", "w2")]
