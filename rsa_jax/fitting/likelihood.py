@@ -200,15 +200,15 @@ class Likelihood:
             methods, which = choose_methods(self.structure, numbers)
         # Relabelling guards against float32's rounding, which an exact replay does not suffer.
         return [
-            each._replace(relabel=each.engine == "bank", effort=self._on_ladder(each.effort))
-            for each in methods
+            each._replace(relabel=each.engine == "bank", effort=self._on_ladder(each)) for each in methods
         ], which
 
-    def _on_ladder(self, effort: int) -> int:
+    def _on_ladder(self, method: Method) -> int:
+        effort, highest_start = method.effort, MOST_EFFORT // FINER ** (RUNGS - 1)
         if self.rung is None:
             return effort
         if self.model.experiment.effort is None:
-            effort = min(effort, MOST_EFFORT // FINER ** (RUNGS - 1))
+            effort = highest_start if method.engine == "bank" else min(effort, highest_start)
         return effort * FINER**self.rung
 
     def _kernel(self, method: Method) -> Kernel:

@@ -171,7 +171,9 @@ def most_states(game: Game, merging: Merging) -> int:
 def _remembering(game: Game) -> Game:
     """The same game, with agents who can part after each trial and take it up again."""
     agent: Any = game.agent
-    engine = replace(agent.engine, horizon=replace(game.horizon, revisits=True, strangers=True))
+    engine = replace(
+        agent.engine, horizon=replace(game.horizon, revisits=True, strangers=True), asks_all=True
+    )
     return replace(game, agent=replace(agent, engine=engine))
 
 

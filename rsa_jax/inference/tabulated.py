@@ -66,6 +66,8 @@ class Tabulated:
     can_rule_out: bool = True
     #: Whether the speakers of a batch all have the same context and target.
     in_step: bool = False
+    #: Whether every agent is asked about every target and utterance.
+    asks_all: bool = False
 
     @property
     def pools(self) -> bool:
@@ -181,11 +183,13 @@ class Tabulated:
             )
         every = jax.vmap(quantity)(kit.tables)
         own = every[place]
-        if every.size >= GATHER_COST * own.size and len(belief.log_weights) >= LONG_ROW:
-            return average(own, belief.log_weights)
+        weights = jnp.exp(belief.log_weights)
+        if not self.asks_all and every.size >= GATHER_COST * own.size and len(weights) >= LONG_ROW:
+            # Some versions of XLA are slow at a batch of thin products, and all at a sum without the `where`.
+            return jnp.where(weights == 0, 0.0, own * weights).sum(axis=-1) / weights.sum()
         # One product for all that a batch of agents may ask lets them share it.
         columns = jax.vmap(quantity)(jax.tree.map(lambda table: jnp.moveaxis(table, 0, -1), kit.columns))
-        columns, weights = jnp.moveaxis(columns, -1, 0), jnp.exp(belief.log_weights)
+        columns = jnp.moveaxis(columns, -1, 0)
         if self.in_step and isinstance(at, tuple):
             return dot(weights, columns[:, *place]) / weights.sum()
         means = dot(weights, columns) / weights.sum()
