@@ -61,7 +61,7 @@ def test_the_documented_combinations_work_and_no_others():
         ("graded", "real", "boolean"),
         ("product", "logit", "and"),
         ("binned", "beta", "gaussian", "categorical", "hierarchical"),
-        ("enumerate", "bank", "particles", "svi", "nuts"),
+        ("enumerate", "bank", "lineage", "particles", "svi", "nuts"),
     ):
         try:
             experiment = rsa_jax.load(
