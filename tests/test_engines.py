@@ -36,6 +36,12 @@ def test_gaussian_messages_serve_only_partners_who_differ_enough():
     assert engine_of(population_sd=2, inference="bank", **again) == "bank"
 
 
+def test_a_wide_prior_gets_a_larger_bank_than_a_narrow_one_as_sharp():
+    wide = dict.fromkeys(("population_sd", "community_sd", "partner_sd"), 1.5) | {"alpha": 8}
+    efforts = [Job(rsa_jax.load("community", **keys)).plans[0].method.effort for keys in ({}, wide)]
+    assert efforts[1] >= 8 * efforts[0]
+
+
 @pytest.mark.parametrize("discount", [1, 0.7])
 def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
     keys = {"alpha": 2, "cost_weight": 1, "community_sd": 1.5, "partner_sd": 0.5, "discount": discount}

@@ -21,7 +21,7 @@ GAUSSIAN_SHARE = 0.33
 #: On request they serve down to this share, below which they invent a jump at a new partner.
 LEAST_SHARE = 0.1
 #: Noise blurs choices in proportion to alpha times the prior's sd. Each bound on that has a size of bank.
-SHARPNESS, BANK_SIZES = (22, 32), (2**13, 2**16, 2**18)
+SHARPNESS, BANK_SIZES = (22, 30), (2**13, 2**16, 2**18)
 
 
 class Method(NamedTuple):
@@ -78,7 +78,7 @@ def choose_methods(structure: Structure, numbers: Numbers) -> tuple[list[Method]
     if engine == "enumerate":
         columns: list[Any] = [0, 0, _exact(structure, engine), fades.any(), leaning | (not shared.relabel)]
     else:
-        tier = _bank_tier(structure, high, fades)
+        tier = _bank_tier(structure, low, high, fades)
         columns = [
             _sharing(structure, low, high),
             tier,
@@ -195,14 +195,21 @@ def _sharing(structure: Structure, low: Numbers, high: Numbers) -> np.ndarray:
     return np.select(list(cases.values()), list(cases), Sharing.NEARLY_ALL)
 
 
+def _total_sd(high: Numbers) -> np.ndarray:
+    return np.sqrt(sum(high[name] ** 2 for name in SDS))
+
+
 def _sharpness(high: Numbers) -> np.ndarray:
-    return high["alpha"] * np.sqrt(sum(high[name] ** 2 for name in SDS))
+    return high["alpha"] * _total_sd(high)
 
 
-def _bank_tier(structure: Structure, high: Numbers, fades: np.ndarray) -> np.ndarray:
+def _bank_tier(structure: Structure, low: Numbers, high: Numbers, fades: np.ndarray) -> np.ndarray:
     if structure.experiment.prior != "gaussian":
         return np.array(0)
-    return np.maximum(np.digitize(_sharpness(high), SHARPNESS), fades & (_sharpness(high) > 15))
+    sd, sharpness = _total_sd(high), _sharpness(high)
+    # Wide priors and cheap conjunctions leave more choices on a knife's edge, where noise tips them.
+    delicate = (sharpness > 10) & (sd > np.where(low["cost_weight"] < 6, 1.2, 1.75))
+    return np.maximum(np.digitize(sharpness, SHARPNESS), delicate | (fades & (sharpness > 15)))
 
 
 def _validated(structure: Structure, engine: str, high: Numbers, fades: np.ndarray) -> np.ndarray:
