@@ -1,77 +1,94 @@
-"""CSV and TSV files: reading them as people save them, and writing them safely."""
+"""Tables in files: reading them as people save them, and writing them safely."""
 
-import csv
-import io
 import math
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from os import PathLike
-from typing import BinaryIO, NamedTuple
+from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pa_csv
 
 from rsa_jax.errors import InputError
-from rsa_jax.text import read_text
+from rsa_jax.rows import Row, check_shape, is_workbook, sheet_rows, split_rows
+from rsa_jax.text import NUMBER, read_text, shown
 
 DELIMITERS = (",", "\t", ";")
 SAMPLED_ROWS = 40
+LISTED_COLUMNS = 40
 ROW_NAME_HEADER = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 POINTED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 # Leading apostrophes are part of the pattern so that the escape can be undone.
 FORMULA = r"('*[=+\-@\t\r])"
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+# In a table of one column, an empty line is a missing value.
+WRITTEN = pa_csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+QUOTED_CELL = re.compile(rb'(?:"[^"]*")+')
 
 
 def read_table(
-    path: str | PathLike[str], *, expected: Iterable[str] = (), header: bool = True
+    path: str | PathLike[str], *, expected: Iterable[str] = (), header: bool = True, r_missing: bool = False
 ) -> pd.DataFrame:
-    """A delimited file as text cells without outer spaces, indexed by each row's line in the file.
+    """A delimited file or a workbook as text cells without outer spaces, indexed by each row's line.
 
     `expected` names help to find the header, and set the letter case of the columns that match
-    them. Without a header, columns are numbered from 0 and
-    short rows are padded. `attrs` records the `path`, the `delimiter`, and how many
-    `title_rows` and `blank_rows` were passed over.
+    them. Without a header, columns are numbered from 0 and short rows are padded. With
+    `r_missing`, an NA without quotes is a missing value, as R means it. `attrs` records the `path`,
+    the `delimiter`, and how many `title_rows` and `blank_rows` were passed over.
     """
-    text = read_text(path)
     spellings = {name.casefold(): name for name in expected}
-    delimiter = max(DELIMITERS, key=lambda each: _delimiter_score(text, each, spellings, header))
-    every_row = list(_rows(text, delimiter, path))
+    if is_workbook(path):
+        delimiter, every_row = ",", sheet_rows(path)
+    else:
+        text = read_text(path)
+        delimiter = max(DELIMITERS, key=lambda each: _delimiter_score(text, each, spellings, header))
+        every_row = list(split_rows(text, delimiter, path))
     rows = [row for row in every_row if any(row.cells)]
     if not rows:
         raise InputError(f"{path} is empty")
     if header:
         start = _header_position(rows[:SAMPLED_ROWS], spellings)
         names, body = rows[start].cells, rows[start + 1 :]
-        if _has_unheaded_row_names(text, names, body):
+        if _has_unheaded_row_names(names, body):
             names = ["", *names]
-        frame = _name_columns(_rectangle(body, names, path), names, spellings, path)
+        frame = _name_columns(_rectangle(body, names, path, r_missing), names, spellings, path)
     else:
         start = 0
-        frame = _rectangle(rows, [""] * max(_span(row.cells) for row in rows), path)
+        frame = _rectangle(rows, [""] * max(_span(row.cells) for row in rows), path, r_missing)
     frame.attrs.update(
         path=str(path), delimiter=delimiter, title_rows=start, blank_rows=len(every_row) - len(rows)
     )
     return frame
 
 
+def as_text_table(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A DataFrame as `read_table` would give it, with rows counted from 1. `name` stands for the path."""
+    if frame.columns.has_duplicates:
+        raise InputError(f"{name} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}")
+    rows = pd.RangeIndex(1, len(frame) + 1, name="row")
+    cells = {str(column): _as_text(values) for column, values in frame.set_axis(rows).items()}
+    table = pd.DataFrame(cells, index=rows)
+    table.attrs["path"] = name
+    return table
+
+
 def require_columns(table: pd.DataFrame, names: Iterable[str], hint: str = "") -> None:
     """Refuse a table from `read_table` that lacks any of `names`, listing the columns it has."""
     missing = [repr(name) for name in names if name not in table]
     if missing:
-        found = ", ".join(repr(name) for name in table.columns)
         source = table.attrs.get("path", "the table")
-        raise InputError(f"{source} has no column {' or '.join(missing)}; found: {found}{hint}")
+        raise InputError(f"{source} has no column {' or '.join(missing)}; found: {column_list(table)}{hint}")
+
+
+def column_list(table: pd.DataFrame) -> str:
+    more = ", ..." if len(table.columns) > LISTED_COLUMNS else ""
+    return ", ".join(map(shown, table.columns[:LISTED_COLUMNS])) + more
 
 
 def parse_number(text: str, *, delimiter: str = ",", where: str = "") -> float:
@@ -81,10 +98,10 @@ def parse_number(text: str, *, delimiter: str = ",", where: str = "") -> float:
     if "," in plain and NUMBER.fullmatch(plain.replace(",", ".")):
         # Semicolons come from locales with a decimal comma; tabs come from any locale.
         if delimiter == "," or (delimiter != ";" and GROUPED_THOUSANDS.fullmatch(plain)):
-            raise InputError(f"{prefix}the comma in {text!r} is ambiguous; write 1234.5, with a point")
+            raise InputError(f"{prefix}the comma in {shown(text)} is ambiguous; write 1234.5, with a point")
         plain = plain.replace(",", ".")
     if not NUMBER.fullmatch(plain) or not math.isfinite(float(plain)):
-        raise InputError(f"{prefix}expected a number, found {repr(text) if plain else 'an empty cell'}")
+        raise InputError(f"{prefix}expected a number, found {shown(text) if plain else 'an empty cell'}")
     return float(plain)
 
 
@@ -120,51 +137,49 @@ def write_csv(frame: pd.DataFrame, file: str | PathLike[str] | BinaryIO, *, head
 
 def read_written_csv(path: str | PathLike[str], floats: Iterable[str] = ()) -> pd.DataFrame:
     """What `write_csv` wrote. `floats` names the columns that are so even if whole or empty throughout."""
-    options = pa_csv.ConvertOptions(
-        column_types=dict.fromkeys(floats, pa.float64()),
-        null_values=[""],
-        strings_can_be_null=True,
-        quoted_strings_can_be_null=False,
-    )
     try:
-        table = pa_csv.read_csv(path, None, pa_csv.ParseOptions(newlines_in_values=True), options)
+        content = Path(path).read_bytes()
+        # Arrow would take the quoted text "007" for a number, so find the types with all text blanked out.
+        kinds = _parse_written(QUOTED_CELL.sub(b"x", content), {}).schema.types
+        header = pa_csv.open_csv(pa.BufferReader(content), parse_options=WRITTEN).schema.names
+        texts = {name: kind for name, kind in zip(header, kinds, strict=True) if pa.types.is_string(kind)}
+        numbers = _escape(pa.array(list(floats), pa.string())).to_pylist()
+        table = _parse_written(content, dict.fromkeys(numbers, pa.float64()) | texts)
         names = _unescape(pa.array(table.column_names, pa.string())).to_pylist()
-    except (pa.ArrowInvalid, OSError, UnicodeDecodeError) as error:
+    except (ValueError, OSError) as error:
         raise InputError(f"{path} is not a table that rsa-jax wrote: {str(error).splitlines()[0]}") from None
     columns = [_unescape(each) if pa.types.is_string(each.type) else each for each in table.columns]
     return pa.table(columns, names=names).to_pandas()
+
+
+def _parse_written(content: bytes, types: dict[str, pa.DataType]) -> pa.Table:
+    converting = pa_csv.ConvertOptions(
+        column_types=types, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+    )
+    return pa_csv.read_csv(pa.BufferReader(content), None, WRITTEN, converting)
+
+
+def _as_text(values: pd.Series) -> pd.Series:
+    if values.dtype == object:
+        values = values.map(
+            lambda each: " ".join(map(str, each)) if pd.api.types.is_list_like(each) else each
+        )
+    return values.astype("string").fillna("").str.strip()
 
 
 def _has_decimal_commas(table: pd.DataFrame) -> bool:
     return any(cells.str.fullmatch(r"[+-]?\d+,\d+").any() for _, cells in table.items())
 
 
-def _rows(text: str, delimiter: str, path: object = "", strict: bool = True) -> Iterator[_Row]:
-    lines = io.StringIO(text)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for cells in reader:
-            yield _Row(line, [each.strip() for each in cells])
-            line = reader.line_num + 1
-    except csv.Error as error:
-        # A stray quote would otherwise swallow the rows after it without a word.
-        if strict:
-            raise InputError(
-                f"{path}, line {line}: a quoted cell does not end properly ({error}); "
-                'write a quote inside a cell as "" and quote the whole cell'
-            ) from None
-
-
 def _span(cells: list[str]) -> int:
     return max((position for position, text in enumerate(cells, 1) if text), default=0)
 
 
-def _matches(row: _Row, spellings: dict[str, str]) -> int:
+def _matches(row: Row, spellings: dict[str, str]) -> int:
     return len({text.casefold() for text in row.cells} & spellings.keys())
 
 
-def _header_position(rows: list[_Row], spellings: dict[str, str]) -> int:
+def _header_position(rows: list[Row], spellings: dict[str, str]) -> int:
     """The first row that is about as wide as the table, unless another holds the expected names."""
     width = statistics.median_high(_span(row.cells) for row in rows)
     first_wide = next(position for position, row in enumerate(rows) if 2 * _span(row.cells) > width)
@@ -176,7 +191,7 @@ def _header_position(rows: list[_Row], spellings: dict[str, str]) -> int:
 
 
 def _delimiter_score(text: str, delimiter: str, spellings: dict[str, str], header: bool) -> tuple[float, ...]:
-    sample = _rows(text[:1_000_000], delimiter, strict=False)
+    sample = split_rows(text[:1_000_000], delimiter, strict=False)
     rows = list(islice((row for row in sample if any(row.cells)), SAMPLED_ROWS))
     if not rows:
         return ()
@@ -189,24 +204,29 @@ def _delimiter_score(text: str, delimiter: str, spellings: dict[str, str], heade
     return (_matches(rows[start], spellings), regular, -start, width if header else delimiter != ",")
 
 
-def _has_unheaded_row_names(text: str, names: list[str], body: list[_Row]) -> bool:
+def _has_unheaded_row_names(names: list[str], body: list[Row]) -> bool:
     """R's write.table starts each row with a quoted number that the header has no cell for."""
-    if not body or any(len(row.cells) != len(names) + 1 or not row.cells[0].isdigit() for row in body):
-        return False
-    return next(islice(io.StringIO(text), body[0].line - 1, None)).startswith('"')
+    return bool(body) and all(
+        row.starts_quoted and len(row.cells) == len(names) + 1 and row.cells[0].isdigit() for row in body
+    )
 
 
-def _rectangle(rows: list[_Row], first: list[str], path: object) -> pd.DataFrame:
+def _rectangle(rows: list[Row], first: list[str], path: object, r_missing: bool) -> pd.DataFrame:
     width, least = len(first), _span(first)
-    for line, cells in rows:
-        if len(cells) == width:
-            continue
+    check_shape(path, columns=width, cells=len(rows) * width)
+    grid = np.full((len(rows), width), "", object)
+    for number, (line, cells, _, _) in enumerate(rows):
         if len(cells) < least or any(cells[width:]):
             advice = "; quote cells that hold the delimiter" if len(cells) > width else ""
             raise InputError(f"{path}, line {line}: {len(cells)} cells where {least} are expected{advice}")
-        cells[:] = (cells + [""] * width)[:width]
+        grid[number, : len(cells)] = cells[:width]
+    is_missing = (grid == "NA") & r_missing
+    for number, row in enumerate(rows):
+        if row.literal_na:
+            is_missing[number, list(row.literal_na)] = False
     lines = pd.Index([row.line for row in rows], dtype="int64", name="line")
-    return pd.DataFrame([row.cells for row in rows], index=lines, columns=range(width), dtype=str)
+    frame = pd.DataFrame(grid, index=lines, columns=range(width), dtype=str)
+    return frame.mask(is_missing) if is_missing.any() else frame
 
 
 def _name_columns(
@@ -225,7 +245,7 @@ def _name_columns(
         elif name not in spellings.values():
             name = spellings.get(name.casefold(), name)
         if name in kept:
-            raise InputError(f"{path} has two columns named {name!r}")
+            raise InputError(f"{path} has two columns named {shown(name)}")
         kept[name] = position
     return frame[list(kept.values())].set_axis(list(kept), axis="columns")
 
@@ -244,7 +264,7 @@ def _to_arrow(column: pd.Series) -> pa.Array:
         return _to_arrow(column.cat.categories.to_series()).take(pa.array(codes, mask=codes < 0))
     try:
         values = pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
         values = None
     if values is None or pa.types.is_nested(values.type):
         values = pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)

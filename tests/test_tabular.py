@@ -4,6 +4,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from openpyxl import Workbook
 
 from rsa_jax.errors import InputError
 from rsa_jax.tabular import (
@@ -78,13 +81,15 @@ def test_without_a_header(read):
     ("content", "cause"),
     [
         ("\n\n", "is empty"),
-        ("game,text\n1,café\n".encode("cp1252"), "not UTF-8"),
+        ("game,text\r\n1,a\r\n2,café\r\n".encode("cp1252"), "line 3: this is not UTF-8"),
         ("game,text\n1,a\n".encode("utf-16"), "not UTF-8"),
         ("game,Game\n1,2\n", "two columns named 'game'"),
         ("game,text\n1,a\n2,b,c\n", "line 3: 3 cells where 2"),
         ("game,text\n1,a\n2\n", "line 3: 1 cells where 2"),
         ("game\n1,5\n2,5\n", "line 2: 2 cells where 1"),
         ('game,text\n1,"open\n2,b\n', "line 2: a quoted cell"),
+        ('game\ttext\na\t"open\nb\tfine\n\nc\tshut"\n', "line 2: a quote opens here and closes on line 5"),
+        ('game,text,ok\n1,"open,T\n2,shut",F\n', "line 2: a quote opens here"),
         ("game,text\n1,a\ngame,text\n2,b\n", "line 3: the header appears again"),
     ],
 )
@@ -92,6 +97,67 @@ def test_broken_files_name_the_cause(read, content, cause):
     with pytest.raises(InputError, match=cause) as error:
         read(content, expected=["game", "text"])
     assert "\n" not in str(error.value)
+
+
+def test_a_quoted_cell_may_hold_lines_and_delimiters(read):
+    assert read('game,text\n1,"first\nthen, second"\n')["text"].tolist() == ["first\nthen, second"]
+    assert read('game\ttext\n1\t"first\nsecond"\n')["text"].tolist() == ["first\nsecond"]
+
+
+def test_only_an_unquoted_na_is_missing(read):
+    table = read('a,b,c\nNA,"NA","say ""NA"",\nNA"\n "NA",NA,x\n', r_missing=True)
+    assert table.fillna("gap").to_numpy().tolist() == [["gap", "NA", 'say "NA",\nNA'], ["NA", "gap", "x"]]
+
+
+def test_sizes_past_a_limit_name_it(read, tmp_path):
+    with pytest.raises(InputError, match="line 2: a cell is longer than the limit of 131,072"):
+        read("game,text\n1," + "a" * 2_000_000)
+    with pytest.raises(InputError, match="rows, more than the limit of 5,000,000"):
+        read("\n" * 5_000_001)
+    with pytest.raises(InputError, match="columns, more than the limit of 16,384"):
+        read("a" + "," * 20_000)
+    for digits in ("9" * 5000, "9" * 100_000 + "x"):
+        with pytest.raises(InputError, match=r"expected a number, found '9{50,60}\.\.\.$"):
+            parse_number(digits)
+    with (tmp_path / "sparse.csv").open("wb") as file:
+        file.truncate(251 * 10**6)
+    with pytest.raises(InputError, match="limit of 250 MB"):
+        read_table(tmp_path / "sparse.csv")
+
+
+def test_a_workbook_reads_as_its_csv_file_would(tmp_path):
+    book = Workbook()
+    for row in (
+        ["Pilot"],
+        [],
+        ["Game", "x", "ok", "text"],
+        [1.0, 0.1, True, "NA"],
+        [2, "#REF!", False, None],
+    ):
+        book.active.append(row)
+    book.active = book.create_sheet("notes")
+    book.save(tmp_path / "book.xlsx")
+    table = read_table(tmp_path / "book.xlsx", expected=["game", "text"], r_missing=True)
+    assert table.to_dict("index") == {
+        4: {"game": "1", "x": "0.1", "ok": "TRUE", "text": "NA"},
+        5: {"game": "2", "x": "#REF!", "ok": "FALSE", "text": ""},
+    }
+
+
+def test_a_sheet_with_na_in_several_columns_has_rs_gaps(tmp_path):
+    pd.DataFrame({"a": ["NA", "x"], "b": ["y", "NA"]}).to_excel(tmp_path / "r.xlsx", index=False)
+    assert read_table(tmp_path / "r.xlsx", r_missing=True).isna().sum().tolist() == [1, 1]
+
+
+def test_broken_and_vast_workbooks_name_the_cause(tmp_path):
+    (tmp_path / "book.xlsx").write_text("game,text\n")
+    with pytest.raises(InputError, match="not a readable workbook"):
+        read_table(tmp_path / "book.xlsx")
+    book = Workbook()
+    book.active["A1"] = book.active["XFD1000000"] = "far"
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(InputError, match="cells, more than the limit of 50,000,000"):
+        read_table(tmp_path / "book.xlsx")
 
 
 def test_missing_file_and_column(read, tmp_path):
@@ -164,3 +230,73 @@ def test_pieces_append_and_formulas_stay_text():
     write_csv(pd.DataFrame({"word": ["@x", 3], "change": [0.5, 0.5]}), file, header=False)
     rows = list(csv.reader(io.StringIO(file.getvalue().decode())))
     assert rows == [["word", "change"], ["'=A1", "-1.5"], ["'+1", "2.5"], ["'@x", "0.5"], ["3", "0.5"]]
+
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+PIECES = [*',;\t"\n\n\r 1a\0\ufeff', "NA", '"NA"', "game", "text", "Unnamed: 0"]
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("properties") / "table.csv"
+
+
+@seeded
+@given(
+    content=st.binary()
+    | (st.text() | st.lists(st.sampled_from(PIECES), min_size=5).map("".join)).map(str.encode),
+    header=st.booleans(),
+    r_missing=st.booleans(),
+)
+def test_any_file_gives_a_table_or_one_line(scratch, content, header, r_missing):
+    scratch.write_bytes(content)
+    try:
+        table = read_table(scratch, expected=["game", "text"], header=header, r_missing=r_missing)
+    except InputError as error:
+        assert "\n" not in str(error)
+    else:
+        assert table.columns.is_unique and table.index.is_unique
+        assert all(text == text.strip() for _, cells in table.items() for text in cells.dropna())
+
+
+LOOKALIKES = [
+    "007",
+    "1",
+    "1e5",
+    "true",
+    "FALSE",
+    "2020-01-02",
+    "12:30:00",
+    "nan",
+    "NA",
+    "",
+    "=1",
+    "'-1",
+    "\r",
+]
+TEXTS = st.sampled_from(LOOKALIKES) | st.text()
+CELLS = {
+    "str": TEXTS | st.none(),
+    "float64": st.floats(),
+    "int64": st.integers(-(2**63), 2**63 - 1),
+    "bool": st.booleans(),
+}
+
+
+@st.composite
+def frames(draw):
+    size = draw(st.integers(1, 3))
+    kinds = draw(st.dictionaries(TEXTS, st.sampled_from(list(CELLS)), min_size=1, max_size=3))
+    columns = {
+        name: draw(st.lists(CELLS[kind], min_size=size, max_size=size)) for name, kind in kinds.items()
+    }
+    return pd.DataFrame(columns)
+
+
+@seeded
+@given(frame=frames())
+@example(frame=pd.DataFrame({text: [text] for text in LOOKALIKES}))
+def test_what_is_written_reads_back_the_same(scratch, frame):
+    write_csv(frame, scratch)
+    again = read_written_csv(scratch, frame.select_dtypes("float").columns)
+    pd.testing.assert_frame_equal(again, frame, check_exact=True)
