@@ -1,26 +1,23 @@
 """Edge lists, graphs and designs from outside, turned into keys of the experiment itself."""
 
-import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
-from rsa_jax.errors import InputError, unknown
+from rsa_jax.errors import InputError
+from rsa_jax.experiment.agent_names import agent_name, are_numbers, check_spellings, in_natural_order
+from rsa_jax.text import shown
 
-EDGE_HEADERS = {
-    "from",
-    "to",
-    "source",
-    "target",
-    "v1",
-    "v2",
-    "x1",
-    "x2",
-    "node1",
-    "node2",
-    "agent1",
-    "agent2",
-}
-DESIGN_COLUMNS = ("episode", "speaker", "listener", "block", "trial", "target", "context", "condition")
+ROLES = ("speaker", "listener")
+
+
+class _Found(list[str]):
+    """Agents that the user did not list. A later change may still bring a list of values for them."""
+
+    def __init__(self, mentioned: list[str], is_graph: bool) -> None:
+        super().__init__(in_natural_order(mentioned))
+        self.mentioned, self.is_graph = mentioned, is_graph
 
 
 def embed_network(values: dict[str, Any], given: dict[str, Any], folder: Path) -> list[str] | None:
@@ -29,109 +26,118 @@ def embed_network(values: dict[str, Any], given: dict[str, Any], folder: Path) -
     Returns where each row of a design came from.
     """
     topology = given.get("topology")
-    if hasattr(topology, "edges") or isinstance(topology, Path) or "." in str(topology):
+    if hasattr(topology, "edges") or _is_table(topology) or "." in str(topology):
         given = given | {"edges": topology}
         del given["topology"]
+    listed = _names(given.get("agents", values.get("agents")))
     rows = None
-    if given.get("edges") is not None:
-        values |= {"topology": given.get("topology", "edges"), "edges": given["edges"], "design": None}
-        if hasattr(given["edges"], "edges"):
-            values["edges"] = [(str(one), str(other)) for one, other in given["edges"].edges()]
-            _name_agents(values, given, [str(node) for node in given["edges"].nodes])
-        elif isinstance(given["edges"], str | Path):
-            values["edges"] = _read_edges(folder / given["edges"])
-            _name_agents(values, given, [name for edge in values["edges"] for name in edge])
-    elif given.get("design") is not None:
+    if (edges := given.get("edges")) is not None:
+        values |= {"topology": given.get("topology", "edges"), "design": None}
+        values["edges"] = _edges(edges, folder, listed)
+        if hasattr(edges, "edges"):
+            _find_agents(values, given, edges, [agent_name(node, listed) for node in edges.nodes])
+        else:
+            _find_agents(values, given, edges, [name for edge in values["edges"] for name in edge])
+    elif (design := given.get("design")) is not None:
         values |= {"topology": given.get("topology", "design"), "edges": None}
         values["episodes"] = given.get("episodes")
-        if isinstance(given["design"], str | Path):
-            values["design"], rows = _read_design(folder / given["design"])
-            _name_agents(
-                values, given, [row[role] for row in values["design"] for role in DESIGN_COLUMNS[1:3]]
+        if isinstance(design, str) or _is_table(design):
+            from rsa_jax.experiment.designs import read_design
+
+            values["design"], rows = read_design(_located(design, folder), listed)
+        if isinstance(values["design"], list | tuple):
+            meetings = [row for row in values["design"] if isinstance(row, Mapping)]
+            _find_agents(
+                values, given, design, [str(row[role]) for row in meetings for role in ROLES if role in row]
             )
+    _match_lists_to_agents(values)
     return rows
 
 
-def _name_agents(values: dict[str, Any], given: dict[str, Any], mentioned: list[str]) -> None:
-    """Unless the agents are given, they are those mentioned: numbers in order, names as they come."""
-    if "agents" not in given:
-        names = list(dict.fromkeys(mentioned))
-        spellings: dict[str, str] = {}
-        for name in names:
-            first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-            if first != name:
-                raise InputError(f"{first!r} and {name!r} may be one agent; spell them alike, or list agents")
-        if all(name.isdecimal() for name in names):
-            names.sort(key=int)
-        counted = names == [str(number) for number in range(1, len(names) + 1)]
-        values["agents"] = len(names) if counted else names
+def _is_table(source: Any) -> bool:
+    """Whether this is a path or a DataFrame. Asking for its columns spares the import of pandas."""
+    return isinstance(source, Path) or hasattr(source, "columns")
 
 
-def _read_edges(path: Path) -> list[tuple[str, str]]:
-    from rsa_jax.tabular import read_table
+def _located(source: Any, folder: Path) -> Any:
+    return folder / source if isinstance(source, str | Path) else source
 
-    table = read_table(path, header=False)
-    # networkx separates by spaces, and adds each edge's attributes.
-    rows = {
-        line: cells[0].split(maxsplit=2) if not any(cells[1:]) else cells
-        for line, cells in zip(table.index, table.to_numpy().tolist(), strict=True)
-        if not cells[0].startswith("#")
-    }
-    first = 0
-    for line, cells in list(rows.items())[:5]:
-        named = [number for number, cell in enumerate(cells) if cell.lower() in EDGE_HEADERS]
-        if len(named) >= 2 and named[1] == named[0] + 1:
-            first, rows = named[0], {later: row for later, row in rows.items() if later > line}
-            break
+
+def _edges(source: Any, folder: Path, listed: Collection[str]) -> list[tuple[str, str]]:
+    if isinstance(source, str) or _is_table(source):
+        from rsa_jax.experiment.edge_lists import read_edges
+
+        return read_edges(_located(source, folder), listed)
+    pairs = source.edges() if hasattr(source, "edges") else source
+    if not isinstance(pairs, Iterable):
+        raise InputError(f"edges = {shown(source)}: should be pairs of agents, a file or a networkx graph")
+    return [_pair(each, listed, from_graph=pairs is not source) for each in pairs]
+
+
+def _pair(edge: Any, listed: Collection[str], from_graph: bool) -> tuple[str, str]:
+    """Two agents, which a weight or networkx's attributes may follow."""
+    parts = list(edge) if isinstance(edge, Iterable) and not isinstance(edge, str | Mapping) else []
+    is_pair = len(parts) == 2 or (len(parts) == 3 and isinstance(parts[2], Number | Mapping))
+    # NaN, which is a gap, differs from itself.
+    if not is_pair or not all(
+        from_graph or (isinstance(end, str | Number) and end == end) for end in parts[:2]
+    ):
+        raise InputError(f"edges: {shown(edge)} should be a pair of agents")
+    return agent_name(parts[0], listed), agent_name(parts[1], listed)
+
+
+def _find_agents(values: dict[str, Any], given: dict[str, Any], source: Any, mentioned: list[str]) -> None:
+    """Unless the agents are given, they are those that the `source` mentions."""
+    names = list(dict.fromkeys(mentioned))
+    if "agents" in given or not names:
+        return
+    is_graph, current = hasattr(source, "edges"), values.get("agents")
+    if is_graph or isinstance(source, str) or _is_table(source):
+        # The experiment's own order stands if its lists of values were written for these very agents.
+        stands = _per_agent_list(values) and not _per_agent_list(given) and _names(current) == set(names)
     else:
-        _refuse_unknown_header(path, list(rows.values()))
-    edges = []
-    for line, cells in rows.items():
-        ends = cells[first : first + 2]
-        if len(ends) < 2 or not all(ends):
-            raise InputError(f"{path}, line {line}: an edge needs two agents")
-        if ends[0] == ends[1]:
-            raise InputError(f"{path}, line {line}: agent {ends[0]!r} cannot meet itself")
-        edges.append((ends[0], ends[1]))
-    if not edges:
-        raise InputError(f"{path} has no edges")
-    return edges
+        # Pairs and rows written by hand may leave out some of the experiment's agents.
+        stands = _covers(current, names)
+    if not stands:
+        check_spellings(names)
+        values["agents"] = _Found(names, is_graph)
 
 
-def _refuse_unknown_header(path: Path, rows: list[list[str]]) -> None:
-    """A first row whose names come nowhere else could be a header or an edge."""
-    later = {cell for row in rows[1:] for cell in row[:2]}
-    if later and not later.intersection(rows[0][:2]) and not all(cell.isdecimal() for cell in rows[0][:2]):
-        raise InputError(
-            f"{path}: the first row, {rows[0][:2]}, could be a header or an edge; "
-            "start the file with the header from,to"
-        )
+def _names(agents: Any) -> set[str]:
+    return set(map(str, agents)) if isinstance(agents, list | tuple) else set()
 
 
-def _read_design(path: Path) -> tuple[list[dict[str, Any]], list[str]]:
-    from rsa_jax.tabular import read_table, require_columns
+def _covers(agents: Any, names: list[str]) -> bool:
+    if isinstance(agents, int):
+        return all(name.isdecimal() and 1 <= float(name) <= agents for name in names)
+    return _names(agents) >= set(names)
 
-    table = read_table(path, expected=DESIGN_COLUMNS)
-    for column in table.columns:
-        if column not in DESIGN_COLUMNS:
-            raise InputError(f"{path}: {unknown('column', column, DESIGN_COLUMNS)}")
-    require_columns(table, DESIGN_COLUMNS[:3])
-    rows = []
-    for line, cells in zip(table.index, table.to_dict("records"), strict=True):
-        row: dict[str, Any] = {name: cell for name, cell in cells.items() if cell}
-        where = f"{path}, line {line}"
-        for column in DESIGN_COLUMNS[:3]:
-            if column not in row:
-                raise InputError(f"{where}: {column} is blank")
-        for column in row.keys() & {"episode", "block", "trial"}:
-            whole = row[column].removesuffix(".0")
-            if not whole.isdecimal() or int(whole) < 1:
-                raise InputError(f"{where}: {column} = {row[column]!r} must be a whole number from 1")
-            row[column] = int(whole)
-        if "context" in row:
-            row["context"] = row["context"].split()
-        rows.append((row.pop("trial", 0), line, row, where))
-    if not rows:
-        raise InputError(f"{path} has no rows")
-    rows.sort(key=lambda entry: entry[:2])
-    return [entry[2] for entry in rows], [entry[3] for entry in rows]
+
+def _per_agent_list(keys: Mapping[str, Any]) -> str | None:
+    """The first key that has a value for each agent, in the agents' order."""
+    if isinstance(keys.get("communities"), list | tuple):
+        return "communities"
+    vary = keys.get("vary")
+    for name, variation in vary.items() if isinstance(vary, Mapping) else ():
+        if variation.get("agents") if isinstance(variation, Mapping) else getattr(variation, "agents", None):
+            return f"vary.{name}.agents"
+    return None
+
+
+def _match_lists_to_agents(values: dict[str, Any]) -> None:
+    """Make sure that a list of values, one for each agent, reaches the agents that it was written for."""
+    found = values.get("agents")
+    if not isinstance(found, _Found):
+        return
+    key = _per_agent_list(values)
+    if key and found != found.mentioned:
+        if found.is_graph:
+            values["agents"] = found.mentioned
+            return
+        if not are_numbers(found):
+            raise InputError(
+                f"{key} has a value for each agent, but their order is in doubt: they are mentioned as "
+                f"{shown(found.mentioned)} and sort as {shown(found)}; list agents in the order that you mean"
+            )
+    if found == [str(number) for number in range(1, len(found) + 1)]:
+        values["agents"] = len(found)

@@ -1,0 +1,43 @@
+"""The names of agents that an edge list, a graph or a design mentions: their spelling and their order."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from rsa_jax.errors import InputError
+from rsa_jax.text import NUMBER, WHOLE_FLOAT, shown
+
+
+def agent_name(value: object, listed: Collection[str]) -> str:
+    """A cell as an agent's name, where 2.0 is agent 2. A name that the user has `listed` stays as it is."""
+    text = str(value)
+    return text if text in listed else re.sub(WHOLE_FLOAT, r"\1", text)
+
+
+def are_numbers(names: Iterable[str]) -> bool:
+    return all(NUMBER.fullmatch(name) for name in names)
+
+
+def in_natural_order(names: Collection[str]) -> list[str]:
+    """Numbers by value, and other names alphabetically with a2 before a10."""
+    if are_numbers(names):
+        return sorted(names, key=lambda name: (float(name), name))
+    return sorted(names, key=lambda name: (_natural_key(name), name))
+
+
+def check_spellings(names: Iterable[str]) -> None:
+    """Refuse names that differ only by a slip, such as Ann and ann, or 01 and 1."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".").lstrip("#")
+        first = spellings.setdefault(re.sub(r"^0*(\d+)(,0)?$", r"\1", plain[:100]) + plain[100:], name)
+        if first != name:
+            raise InputError(
+                f"{shown(first)} and {shown(name)} may be one agent; spell them alike, or list agents"
+            )
+
+
+def _natural_key(name: str) -> list[str | tuple[int, str]]:
+    # Text and digits alternate. Digits compare by their count first, which orders them as numbers.
+    parts = re.split(r"(\d+)", name.casefold())
+    return [(len(part.lstrip("0")), part.lstrip("0")) if at % 2 else part for at, part in enumerate(parts)]
