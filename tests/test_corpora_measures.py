@@ -1,6 +1,7 @@
 import itertools
 import runpy
 import sys
+import tracemalloc
 from collections import Counter
 from types import SimpleNamespace
 
@@ -87,6 +88,8 @@ def test_tables_that_cannot_be_tested():
     trials = games(("a",), ("b",))
     with pytest.raises(InputError, match="at least two runs"):
         corpora.entropy_test(trials[:1])
+    with pytest.raises(InputError, match="limit of 1,000,000"):
+        corpora.entropy_test(trials, permutations=10**12)
     sweep = pd.concat([trials, trials], keys=[1, 5], names=["alpha"]).reset_index("alpha")
     with pytest.raises(InputError, match="several values of 'alpha'"):
         corpora.entropy_test(sweep)
@@ -154,6 +157,47 @@ def test_alignment_within_and_across_pairs(network):
     across = rows["alignment_across"].dropna()
     assert len(across) == 8
     assert across[across == 1].index.tolist() == [(1, "1", "4")]
+
+
+def random_games(seed, players, trials):
+    """Players come and go, some never speak, and a trial has from no listeners to three."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({name: rng.integers(1, 5, trials) for name in ("run", "episode", "block", "target")})
+    return table.assign(
+        speaker=rng.integers(players, size=trials),
+        listener=[
+            ";".join(map(str, rng.choice(players + 2, size))) or None for size in rng.integers(4, size=trials)
+        ],
+        utterance=[" ".join(rng.choice(list("abcdefgh!"), size)) for size in rng.integers(1, 4, trials)],
+    )
+
+
+@pytest.mark.parametrize(("players", "trials", "every"), [(3, 60, 1), (12, 200, 2), (80, 900, 3)])
+def test_mean_alignment_is_the_mean_of_the_listed_pairs(players, trials, every):
+    table = random_games(every, players, trials)
+    pairs = corpora.alignment(table, every=every).groupby(["run", "episode", "block"])
+    expected = pairs[["alignment_within", "alignment_across"]].mean().reset_index()
+    pd.testing.assert_frame_equal(corpora.mean_alignment(table, every=every), expected)
+
+
+def crowd(players):
+    """Each player says one of two words to a partner who says the other."""
+    table = games(*[(None, word) for word in "ab" * (players // 2)]).dropna()
+    return table.assign(run=1, target="cat", speaker=range(players), listener=np.arange(players) ^ 1)
+
+
+def test_a_crowds_alignment_needs_no_list_of_its_pairs():
+    table = crowd(8000)
+    with pytest.raises(InputError, match="limit of 20,000,000; use mean_alignment"):
+        corpora.alignment(table)
+    tracemalloc.start()
+    means = corpora.mean_alignment(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert means[["alignment_within", "alignment_across"]].to_numpy().tolist() == [[0, 0.5]]
+    assert peak < 30e6  # Less than a byte for each pair.
+    with pytest.raises(InputError, match="limit of 10,000 speakers"):
+        corpora.mean_alignment(crowd(10_002))
 
 
 class MarkedUpText:

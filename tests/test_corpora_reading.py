@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from rsa_jax.corpora import read_corpus
+from rsa_jax.corpora.corpus import MISSING_MESSAGES
 from rsa_jax.errors import InputError
 
 MESSAGES = [
@@ -24,7 +25,8 @@ MESSAGES = [
 def as_text(rows, delimiter=",", **options):
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, **options).writerows(rows)
-    return file.getvalue()
+    # As R and readr do, quote the text NA.
+    return file.getvalue().replace(f"{delimiter}NA{delimiter}", f'{delimiter}"NA"{delimiter}')
 
 
 def values(column):
@@ -100,6 +102,67 @@ def test_responses_match_targets_that_pandas_wrote_as_floats(read):
     assert "spelled alike" in read("game,block,target,response,text\n1,1,A,A.png,a\n").describe()
 
 
+@pytest.mark.parametrize("phase", ["post_test", "post-test", "posttest", "Post Test"])
+def test_spellings_of_the_post_test(read, phase):
+    trials = read(f"game,block,target,phase,text\n1,1,A,Game,a\n1,1,B,,a\n1,1,A,{phase},b\n").trials
+    assert trials["phase"].tolist() == ["game", "game", "post_test"]
+
+
+@pytest.mark.parametrize("gap", ["NA", '"NA"', ""])
+@pytest.mark.parametrize("roles", [{}, {"speaker_role": "speaker", "listener_role": "listener"}])
+def test_a_trial_in_which_nobody_wrote(read, gap, roles):
+    text = f"game,block,trial,role,text\n1,1,1,speaker,green kite\n1,1,1,listener,ok\n1,1,2,{gap},{gap}\n"
+    trials = read(text, **roles).trials
+    assert (values(trials["length"]), values(trials["listener_messages"])) == ([2, None], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows"),
+    [
+        ("player,correct", ["a,NA", "b,TRUE", "b,TRUE", "c,FALSE"]),
+        ("player,correct", ["a,FALSE", "b,NA", "b,TRUE", "c,FALSE"]),
+        ("player,target,response", ["a,K,", "b,K,K", "b,K,K", "c,K,L"]),
+        ("player,listener,correct", ["a,b;c,", "b,b;c,TRUE", "b,b;c,TRUE", "c,b;c,FALSE"]),
+        ("speaker,listener,correct", ["a,,", "a,b,TRUE", "a,b,TRUE", "a,c,FALSE"]),
+    ],
+)
+def test_each_of_several_listeners_counts_once(read, columns, rows):
+    said = ["speaker,green kite", "listener,ok", "listener,got it", "listener,sure"]
+    body = "".join(f"1,1,1,{message},{row}\n" for message, row in zip(said, rows, strict=True))
+    trials = read(f"game,block,trial,role,text,{columns}\n{body}").trials
+    assert trials[["length", "correct", "listener_messages"]].to_numpy().tolist() == [[2, 0.5, 3]]
+
+
+@pytest.mark.parametrize("row", [",,,,FALSE", "1,,,,"])
+def test_a_value_filled_down_past_the_last_message(read, row):
+    corpus = read(f"game,block,trial,text,irrelevant\n1,1,1,green kite,FALSE\n{row}\n")
+    assert corpus.trials["length"].tolist() == [2]
+    assert corpus.report.left_out == {"rows with no message that name no trial": 1}
+
+
+def test_rare_disagreement_is_left_out_and_common_disagreement_refused(read):
+    def chat(slips):
+        rows = (
+            f"1,1,{trial},A,green\n1,1,{trial},{'B' if trial in slips else 'A'},kite\n"
+            for trial in range(1, 1001)
+        )
+        return "game,block,trial,target,text\n" + "".join(rows)
+
+    corpus = read(chat([7]))
+    assert corpus.trials["length"].tolist() == [2] * 999
+    assert corpus.report.left_out == {
+        "trials whose rows disagree, the first on line 15": 1,
+        "messages of trials whose rows disagree": 2,
+    }
+    with pytest.raises(InputError, match=r"line 15, column 'target'.*--room"):
+        read(chat(range(7, 18)))
+
+
+def test_a_quoted_na_is_a_players_name(read):
+    trials = read('game,block,trial,speaker,text\n1,1,1,"NA",a\n1,1,2,NA,b\n').trials
+    assert values(trials["speaker"]) == ["NA", None]
+
+
 def test_pairs_that_play_at_once_stay_apart(read):
     text = "game,block,trial,speaker,listener,text\n1,1,1,a,b,x y\n1,1,1,c,d,z\n"
     assert read(text).trials["length"].tolist() == [2, 1]
@@ -131,6 +194,9 @@ def test_pairs_that_play_at_once_stay_apart(read):
             {},
             "no speaker's message.*1 trials marked as excluded",
         ),
+        ("game,round,trial,text,phase\n1,1,1,a,practice", {}, "game or post_test, found 'practice'"),
+        ("game,round,trial,text,role\n1,1,1,a,NA", {}, "expected a role, found NA"),
+        ("game,round,trial,text\n1," + "9" * 400 + ",1,a", {}, "expected a number"),
         ("game,round,trial,text\n", {}, "no speaker's message"),
     ],
 )
@@ -182,9 +248,9 @@ trial_id,game_id,condition_id,stage_num,trial_num,rep_num,target,describer,match
     "choices.csv": "trial_id,choice_id\n1,A\n1,B\n2,A\n2,timed_out\n3,NA\n4,A\n5,B\n6,B\n",
 }
 LATER_REFBANK = {
-    name.replace("choices", "selections"): text.replace("choice_id", "selected_image").replace(
-        "_number", "_num"
-    )
+    name.replace("choices", "selections"): text.replace("choice_id", "selected_image")
+    .replace("_number", "_num")
+    .replace("rep_num,target", "round_num,target_image")
     for name, text in REFBANK.items()
 }
 
@@ -225,7 +291,7 @@ def test_refbank_without_choices(tmp_path, choices):
     ("name", "old", "new", "cause"),
     [
         ("trials.csv", "2,1,1,1,2,2", "1,1,1,1,2,2", "line 3, column 'trial_id'"),
-        ("trials.csv", "rep_num", "rep", "no column 'rep_num'; found: 'trial_id'"),
+        ("trials.csv", "rep_num", "rep", "no column 'rep_num' or 'round_num'; found: 'trial_id'"),
         ("messages.csv", "matcher", "robot", "expected describer or matcher, found 'robot'"),
         ("choices.csv", "choice_id", "pick", "no column 'choice_id' or 'selected_image'"),
     ],
@@ -233,6 +299,52 @@ def test_refbank_without_choices(tmp_path, choices):
 def test_broken_refbank_folders(tmp_path, name, old, new, cause):
     with pytest.raises(InputError, match=cause):
         read_corpus(write_folder(tmp_path, {**REFBANK, name: REFBANK[name].replace(old, new)}))
+
+
+def test_a_bad_byte_is_reported_with_its_line(tmp_path):
+    write_folder(tmp_path, REFBANK)
+    (tmp_path / "messages.csv").write_bytes(
+        REFBANK["messages.csv"].encode().replace(b"a dancer", b"kite\x90s")
+    )
+    with pytest.raises(InputError, match=r"messages\.csv, line 3: this is not UTF-8"):
+        read_corpus(tmp_path)
+
+
+@pytest.mark.parametrize(("written", "length", "missing"), [("NA", None, 1), ('"NA"', 1, 0)])
+def test_rs_na_is_no_message_unless_quoted(tmp_path, read, written, length, missing):
+    files = {**REFBANK, "messages.csv": REFBANK["messages.csv"].replace("null", written)}
+    flat = f"game,block,trial,text\n1,1,1,a\n1,1,2,b\n1,1,3,{written}\n"
+    for corpus in (read_corpus(write_folder(tmp_path, files)), read(flat)):
+        assert values(corpus.trials["length"])[2] == length
+        assert corpus.report.left_out.get(MISSING_MESSAGES, 0) == missing
+        assert ("Messages whose text is NA, each taken as one word: 1" in corpus.describe()) != missing
+
+
+def test_workbooks_give_what_csv_files_give(tmp_path, read):
+    pd.DataFrame(MESSAGES[1:-2], columns=MESSAGES[0]).astype({"round": float}).to_excel(
+        tmp_path / "chat.xlsx"
+    )
+    pd.testing.assert_frame_equal(
+        read_corpus(tmp_path / "chat.xlsx").trials, read(as_text(MESSAGES[:-2])).trials
+    )
+    expected = read_corpus(write_folder(tmp_path, REFBANK)).trials
+    pd.read_csv(tmp_path / "trials.csv").to_excel(tmp_path / "trials.xlsx", index=False)
+    (tmp_path / "trials.csv").unlink()
+    pd.testing.assert_frame_equal(read_corpus(tmp_path).trials, expected)
+
+
+def test_refbanks_tables_joined_into_one_file(read):
+    trials = read("""\
+game_id,trial_id,trial_num,round_num,target_image,describer,matchers,player_id,role,text,selected_image
+1,71,1,1,A,1,2;3,1,describer,tall green kite,A;B
+1,71,1,1,A,1,2;3,2,matcher,which?,A;B
+1,72,2,2,A,1,2;3,NA,NA,NA,A;A
+""").trials
+    assert values(trials["length"]) == [3, None]
+    assert trials[["block", "trial", "correct", "listener_messages"]].to_numpy().tolist() == [
+        [1, 1, 0.5, 1],
+        [2, 2, 1, 0],
+    ]
 
 
 def test_other_folders(tmp_path):

@@ -118,6 +118,32 @@ def test_a_bad_cell_is_reported_with_its_row(tmp_path, column, value, cause):
         rsa_jax.replay(EXPERIMENT, games)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_refbanks_headers_an_agent_named_na_and_filled_down_rows(tmp_path, suffix):
+    names = {"target": "target_image", "context": "image_options", "response": "selected_image"}
+    games = GAMES.replace({"p": "NA"}).assign(context=GAMES["context"].str.replace(" ", ";"), exclude=False)
+    table = pd.concat([games, games[["exclude"]]]).rename(columns=names)
+    path = tmp_path / f"games.{suffix}"
+    (table.to_csv if suffix == "csv" else table.to_excel)(path, index=False)
+    for data in (games, path):
+        np.testing.assert_allclose(rsa_jax.replay(EXPERIMENT, data)[LOG_CHANCES], by_hand(GAMES), atol=1e-9)
+
+
+def test_na_that_may_hide_several_partners_needs_to_be_an_agent():
+    games = GAMES[:2].assign(episode=[1, 2], speaker="p", listener="NA")
+    with pytest.raises(InputError, match="row 1: 'NA' may be a gap or a player"):
+        rsa_jax.replay(EXPERIMENT, games)
+    named = rsa_jax.replay(rsa_jax.load(EXPERIMENT, agents=["p", "NA"]), games)
+    np.testing.assert_allclose(named[LOG_CHANCES], by_hand(games), atol=1e-9)
+
+
+def test_a_post_test_is_left_out_however_it_is_spelled():
+    games = GAMES.assign(phase=["game"] * 6 + ["Post-test"])
+    np.testing.assert_allclose(rsa_jax.replay(EXPERIMENT, games)[LOG_CHANCES], by_hand(GAMES[:6]), atol=1e-9)
+    with pytest.raises(InputError, match="row 1, column 'phase': expected the phase"):
+        rsa_jax.replay(EXPERIMENT, GAMES.assign(phase="practice"))
+
+
 def test_a_missing_column_is_named():
     with pytest.raises(InputError, match=r"no column 'response'.*--response"):
         rsa_jax.replay(EXPERIMENT, GAMES.drop(columns="response"))

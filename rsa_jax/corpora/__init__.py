@@ -2,6 +2,7 @@
 
 from rsa_jax.corpora.corpus import Corpus
 from rsa_jax.corpora.entropy import EntropyTest, entropy_test
+from rsa_jax.corpora.pair_counts import mean_alignment
 from rsa_jax.corpora.reading import read_corpus
 from rsa_jax.corpora.reduction import most_reduced, reduction_rates
 from rsa_jax.corpora.sharing import alignment, overlap, overlap_with_previous
@@ -16,6 +17,7 @@ __all__ = [
     "alignment",
     "content_words",
     "entropy_test",
+    "mean_alignment",
     "most_reduced",
     "overlap",
     "overlap_with_previous",

@@ -1,10 +1,13 @@
 """The kinds of cell that corpora hold, read from the text columns of `read_table`."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import InputError
 from rsa_jax.tabular import cell, parse_numbers
+from rsa_jax.text import WHOLE_FLOAT, shown
 
 # How R, pandas, Excel and people leave a gap. A message's text is never read this way.
 MISSING = ("", "NA", "NaN", "nan", "<NA>", "#N/A", "N/A", "n/a")
@@ -17,19 +20,33 @@ ROLES = {
     **dict.fromkeys(["speaker", "describer", "director", "sender"], "speaker"),
     **dict.fromkeys(["listener", "matcher", "receiver", "guesser"], "listener"),
 }
+PHASES = {"game": "game", "posttest": "post_test"}
 
 
-def labels(table: pd.DataFrame, column: str | None) -> pd.Series:
-    """Names and identifiers, missing where the file has a gap or no such column."""
+def labels(table: pd.DataFrame, column: str | None, gaps: Collection[str] = MISSING) -> pd.Series:
+    """Identifiers, missing where the file has one of the `gaps` or no such column."""
     if column not in table:
         return pd.Series(pd.NA, index=table.index, dtype="string")
     refuse(table, column, table[column].isin(SPREADSHEET_ERRORS), "expected a value, not a formula's error")
-    # pandas writes the id 3 as 3.0 in a column that has gaps, and it must still match 3 elsewhere.
-    text = table[column].str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
-    text = text.mask(
-        text.str.fullmatch("[0-9\uff10-\uff19]+"), text.str.normalize("NFKC")
-    )  # Full-width digits.
-    return text.astype("string").mask(text.isin(MISSING))
+    text = table[column].fillna("").str.replace(WHOLE_FLOAT, r"\1", regex=True)
+    is_full_width = text.str.contains("[\uff10-\uff19]") & text.str.isdigit()
+    if is_full_width.any():
+        text = text.mask(is_full_width, text.str.normalize("NFKC"))
+    return text.astype("string").mask(text.isin(gaps))
+
+
+def names(table: pd.DataFrame, column: str | None) -> pd.Series:
+    """Games and players, in a table read with `r_missing`. A quoted "NA" may be someone's initials."""
+    return labels(table, column, set(MISSING) - {"NA"})
+
+
+def phases(table: pd.DataFrame, column: str | None) -> pd.Series:
+    """Either game or post_test, however it is spelled. A gap is the game."""
+    spelled = labels(table, column).fillna("game").str.lower().str.replace(r"[\W_]", "", regex=True)
+    values = spelled.map(PHASES)
+    hint = "; rename it, remove those rows, or ignore the column with --phase ''"
+    refuse(table, column, values.isna(), "expected the phase game or post_test", hint)
+    return values
 
 
 def flags(table: pd.DataFrame, column: str | None) -> pd.Series:
@@ -56,5 +73,5 @@ def refuse(table: pd.DataFrame, column: str | None, is_wrong: pd.Series, cause: 
     if is_wrong.any():
         line = is_wrong.idxmax()
         text = table.at[line, column]
-        found = repr(text[:60]) if text else "an empty cell"
+        found = "NA" if pd.isna(text) else shown(text) if text else "an empty cell"
         raise InputError(f"{cell(table, line, column)}: {cause}, found {found}{hint}")

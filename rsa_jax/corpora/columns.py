@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 
 import pandas as pd
 
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.tabular import require_columns
+from rsa_jax.tabular import column_list, require_columns
 
 REQUIRED = ("game", "block", "text")
 # Other names that reference-game software gives each column.
@@ -28,6 +29,12 @@ ALIASES = {
     "phase": (),
     "condition": (),
 }
+# Refbank's names, which count only where a file has none of those above.
+REFBANK_ALIASES = {
+    "target": ("target_image",),
+    "response": ("selected_image", "choice_id"),
+    "condition": ("condition_id",),
+}
 
 
 def expected_names(named: Mapping[str, str]) -> list[str]:
@@ -36,7 +43,7 @@ def expected_names(named: Mapping[str, str]) -> list[str]:
         if name not in ALIASES:
             raise unknown("kind of column", name, ALIASES)
     aliases = [alias for name, others in ALIASES.items() for alias in (name, *others)]
-    return [*aliases, *filter(None, named.values())]
+    return [*aliases, *chain(*REFBANK_ALIASES.values()), *filter(None, named.values())]
 
 
 def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
@@ -45,10 +52,10 @@ def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str
     found = {name: spellings.get(column.casefold(), column) for name, column in named.items() if column}
     require_columns(table, found.values())
     free = [column for column in table.columns if column not in found.values()]
-    for name, aliases in ALIASES.items():
+    for name in ALIASES:
         if name in named:
             continue
-        candidates = columns_called(free, [name]) or columns_called(free, aliases)
+        candidates = _candidates(name, free, has_roles="role" in found)
         if len(candidates) > 1:
             options = " and ".join(map(repr, candidates))
             raise InputError(
@@ -61,13 +68,27 @@ def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str
         options = ", ".join(f"--{name}" for name in missing)
         raise InputError(
             f"{table.attrs['path']} has no column for {', '.join(missing)}; "
-            f"found: {', '.join(map(repr, table.columns))}; name yours with {options}"
+            f"found: {column_list(table)}; name yours with {options}"
         )
     return {name: found[name] for name in ALIASES if name in found}
 
 
 def columns_called(columns: list[str], names: list[str] | tuple[str, ...]) -> list[str]:
     return [column for column in columns if _bare(column) in map(_bare, names)]
+
+
+def _candidates(name: str, columns: list[str], has_roles: bool) -> list[str]:
+    found = (
+        columns_called(columns, [name])
+        or columns_called(columns, ALIASES[name])
+        or columns_called(columns, REFBANK_ALIASES.get(name, ()))
+    )
+    # Refbank's tables, joined into one, have two columns for the trial and two for a player.
+    if sorted(found) == ["trial_id", "trial_num"]:
+        return ["trial_num"]
+    if sorted(found) == ["describer", "player_id"]:
+        return ["player_id" if has_roles else "describer"]
+    return found
 
 
 def _bare(name: str) -> str:

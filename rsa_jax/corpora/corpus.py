@@ -26,6 +26,7 @@ TRIAL_COLUMNS = (
 )
 # Thai, kana and Han characters.
 UNSPACED_SCRIPT = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"
+MISSING_MESSAGES = 'messages that are NA, the mark for a missing value (write "NA" in quotes for the word)'
 
 
 @dataclass
@@ -80,18 +81,20 @@ def assemble(
     """Apply the exclusions, and give each trial its utterance, length and listener messages.
 
     `trials` is indexed by the `key` that `messages` refer to. Trials carry an `excluded` flag, and
-    messages, in the order sent, an `irrelevant` flag. `keep` names the trials' further columns.
+    messages, in the order sent, an `irrelevant` flag and a missing utterance for R's NA. `keep` names
+    the trials' further columns.
     """
     trials = _count_from_one(trials, report)
     is_excluded = messages["key"].isin(trials.index[trials["excluded"]])
     trials = report.drop(trials, trials["excluded"], "trials marked as excluded")
     messages = report.drop(messages, is_excluded, "messages of excluded trials")
     messages = report.drop(messages, messages["irrelevant"], "messages marked as irrelevant")
+    messages = report.drop(messages, messages["utterance"].isna(), MISSING_MESSAGES)
     messages = report.drop(messages, messages["utterance"] == "", "messages without text")
     if not (messages["role"] == "speaker").any():
         reasons = "".join(f"; left out {number:,} {reason}" for reason, number in report.left_out.items())
         raise InputError(f"{source} has no speaker's message to analyze{reasons}")
-    report.note_count(messages["utterance"] == "NA", "Messages that read NA, each taken as one word")
+    report.note_count(messages["utterance"] == "NA", "Messages whose text is NA, each taken as one word")
     report.note_count(
         messages["utterance"].str.contains(UNSPACED_SCRIPT),
         "Words are counted between spaces. Messages in a script without spaces, which need segmenting first",
@@ -111,6 +114,18 @@ def assemble(
         trials[[*TRIAL_COLUMNS, *further]].sort_values(order, ignore_index=True),
         messages[[*placed, "role", "player", "utterance"]].sort_values(order, ignore_index=True),
         report,
+    )
+
+
+def pool_choices(choices: pd.DataFrame) -> pd.DataFrame:
+    """For each `key`, its listeners' responses joined by semicolons, and the share that are `correct`."""
+    made = choices.dropna(subset="response")
+    responses = (made["response"].astype(object) + ";").groupby(made["key"]).sum()
+    return pd.DataFrame(
+        {
+            "response": responses.astype("string").str.removesuffix(";"),
+            "correct": choices["correct"].astype("float64").groupby(choices["key"]).mean(),
+        }
     )
 
 

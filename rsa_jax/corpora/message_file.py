@@ -1,4 +1,4 @@
-"""Reads a CSV or TSV file that has a row per message."""
+"""Reads a file that has a row per message."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from rsa_jax.corpora.cells import ROLES, flags, labels, refuse, whole_numbers
+from rsa_jax.corpora.cells import MISSING, ROLES, flags, labels, names, phases, refuse, whole_numbers
 from rsa_jax.corpora.columns import expected_names, find_columns
 from rsa_jax.corpora.corpus import Corpus, Report, assemble, check_kept_names
+from rsa_jax.corpora.gathering import gather_trials
 from rsa_jax.errors import InputError
-from rsa_jax.tabular import read_table, require_columns
+from rsa_jax.tabular import column_list, read_table, require_columns
 
-PARTING_HINT = "; if these are different trials or roles, say so with --trial, --room, --episode or --role"
+#: The columns that place a message, and so can have no gaps.
+PLACING = ("game", "episode", "block", "trial")
 
 
 def read_message_file(
@@ -24,13 +26,13 @@ def read_message_file(
     keep: Sequence[str],
 ) -> Corpus:
     """Gather the messages into trials. `read_corpus` describes the options."""
-    table = read_table(path, expected=[*expected_names(named), *keep])
+    table = read_table(path, expected=[*expected_names(named), *keep], r_missing=True)
     columns = find_columns(table, named)
     if trials_per_block is not None:
         columns = _without_trial_columns(columns, named, trials_per_block)
     elif "trial" not in columns and "target" not in columns:
         raise InputError(
-            f"{path} has no column for trial or target; found: {', '.join(map(repr, table.columns))}; "
+            f"{path} has no column for trial or target; found: {column_list(table)}; "
             "name one with --trial or --target, or give --trials-per-block"
         )
     kept = {name: name for name in keep if name != "condition" or "condition" not in columns}
@@ -42,11 +44,17 @@ def read_message_file(
     report = Report()
     report.count_skipped_rows(table)
     report.notes.append("Columns: " + ", ".join(f"{name} = {column}" for name, column in columns.items()))
+    is_silent = table[columns["text"]].fillna("").isin(MISSING)
+    is_unplaced = _gaps_in_place(table, columns).any(axis="columns")
+    # A value that was filled down past a sheet's last message leaves such rows.
+    table = report.drop(table, is_silent & is_unplaced, "rows with no message that name no trial")
     rows = _read_rows(table, columns, kept)
-    rows["role"] = _roles(table, columns.get("role"), speaker_role, listener_role, report)
-    rows = report.drop(rows, rows["role"].isna(), "messages of other roles")
-    rows = _key_trials(rows, columns, report)
-    trials = _gather_trials(rows, table, {**columns, **kept}, list(kept))
+    # Joining messages to trials leaves a row with no writer for each trial in which nobody wrote.
+    is_empty = is_silent[table.index] & labels(table, columns.get("role")).isna() & ("role" in columns)
+    rows["role"] = _roles(table[~is_empty], columns.get("role"), speaker_role, listener_role, report)
+    rows["utterance"] = rows["utterance"].mask(is_empty, "")
+    rows = report.drop(rows, rows["role"].isna() & ~is_empty, "messages of other roles")
+    trials, rows = gather_trials(rows, table, {**columns, **kept}, list(kept), report)
     if "correct" in columns or {"response", "target"} <= columns.keys():
         is_unanswered = trials["correct"].isna() & ~trials["excluded"] & (trials["phase"] == "game")
         report.count("trials with no choice (from accuracy, not length)", is_unanswered.sum())
@@ -72,29 +80,32 @@ def _without_trial_columns(columns: dict[str, str], named: Mapping[str, str], co
     return {name: column for name, column in columns.items() if name not in per_trial}
 
 
+def _gaps_in_place(table: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
+    values = {
+        name: (names if name == "game" else labels)(table, columns[name])
+        for name in PLACING
+        if name in columns
+    }
+    return pd.DataFrame(values).isna()
+
+
 def _read_rows(table: pd.DataFrame, columns: dict[str, str], kept: dict[str, str]) -> pd.DataFrame:
-    for name in ("game", "episode", "block", "trial"):
-        if name in columns:
-            refuse(
-                table, columns[name], labels(table, columns[name]).isna(), f"each message needs its {name}"
-            )
+    for name, is_gap in _gaps_in_place(table, columns).items():
+        refuse(table, columns[str(name)], is_gap, f"each message needs its {name}")
     text = table[columns["text"]]
-    is_json = text.str.contains(r'^\[?\{\s*"\w+"\s*:')
+    is_json = text.str.contains(r'^\[?\{\s*"\w+"\s*:', na=False)
     refuse(
         table, columns["text"], is_json, "expected one message", "; unpack the JSON into a row per message"
     )
-    is_post_test = labels(table, columns.get("phase")).str.lower().isin(["post_test"])
     return pd.DataFrame(
         {
-            "run": labels(table, columns["game"]),
+            "run": names(table, columns["game"]),
             "episode": whole_numbers(table, columns.get("episode")).fillna(1),
             "block": whole_numbers(table, columns["block"]),
-            "phase": is_post_test.map({True: "post_test", False: "game"}),
-            "player": labels(table, columns.get("speaker")),
-            **{
-                name: labels(table, columns.get(name))
-                for name in ("trial", "room", "listener", "target", "response")
-            },
+            "phase": phases(table, columns.get("phase")),
+            "player": names(table, columns.get("speaker")),
+            "listener": names(table, columns.get("listener")),
+            **{name: labels(table, columns.get(name)) for name in ("trial", "room", "target", "response")},
             "utterance": text,
             "correct": flags(table, columns.get("correct")),
             "excluded": flags(table, columns.get("exclude")),
@@ -128,61 +139,3 @@ def _roles(
         table, column, roles.isna(), "expected a role", "; name both with --speaker-role and --listener-role"
     )
     return roles
-
-
-def _key_trials(rows: pd.DataFrame, columns: dict[str, str], report: Report) -> pd.DataFrame:
-    """Give the messages of each trial one `key`, which rises with the trial's first line."""
-    if "room" not in columns and "listener" in columns:
-        # Who plays with whom tells rooms apart, unless `player` is the sender of a listener's message.
-        first, second = rows["player"].fillna(""), rows["listener"].fillna("")
-        if not (first == second).any():
-            pair = first.where(first < second, second) + "\n" + second.where(first < second, first)
-            rows = rows.assign(room=pair)
-    # In a post-test, players describe every target on their own.
-    rows = rows.assign(room=rows["room"].mask(rows["phase"] == "post_test", rows["player"]))
-    marker = [name for name in ("trial", "target") if name in columns][:1]
-    if marker == ["target"]:
-        rows = report.drop(rows, rows["target"].isna(), "messages without a target")
-    named = [name for name in ("game", "episode", "block", "room", *marker) if name in columns]
-    report.notes.append(f"A row of the trials holds all messages with the same {', '.join(named)}")
-    parts = [
-        name for name in ("run", "episode", "block", "phase", "condition", "room", *marker) if name in rows
-    ]
-    return rows.assign(key=rows.groupby(parts, sort=False, dropna=False).ngroup())
-
-
-def _gather_trials(
-    rows: pd.DataFrame, table: pd.DataFrame, columns: dict[str, str], kept: list[str]
-) -> pd.DataFrame:
-    rows = rows.assign(speaker=rows["player"].where(rows["role"] == "speaker"))
-    rows["listener"] = rows["listener"].where(rows["role"] == "speaker")
-    columns = {**columns, "excluded": columns.get("exclude", "")}
-    shared = ["speaker", "listener", "target", "response", "correct", "excluded", *kept]
-    trials = rows.groupby("key")[["run", "episode", "block", "trial", "phase", "room", *shared]].first()
-    for name in shared:
-        first = trials[name].reindex(rows["key"]).set_axis(rows.index)
-        differs = rows[name].notna() & (rows[name] != first).fillna(False)
-        refuse(
-            table, columns.get(name), differs, "expected the value on this trial's earlier rows", PARTING_HINT
-        )
-
-    # Trials may go by identifiers or by target; their order in the file then numbers them.
-    numbers = pd.to_numeric(trials["trial"], errors="coerce").astype("float64")
-    is_numbered = ((numbers % 1 == 0) & numbers.between(0, 1e15)).all()
-    trials["trial"] = numbers if is_numbered else trials.groupby("run").cumcount() + 1
-    trials["excluded"] = trials["excluded"] == 1
-    if "correct" not in columns:
-        trials["correct"] = (trials["response"] == trials["target"]).astype("Float64").astype("float64")
-    if "listener" not in columns:
-        trials["listener"] = _other_player(trials, rows)
-    return trials
-
-
-def _other_player(trials: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
-    """The listener, in rooms where exactly two players wrote."""
-    room = ["run", "episode", "room"]
-    players = rows.dropna(subset="player").drop_duplicates([*room, "player"]).groupby(room, dropna=False)
-    pairs = players["player"].agg(["first", "last", "size"]).query("size == 2").reset_index()
-    pair = trials[room].merge(pairs, how="left").set_axis(trials.index)
-    other = pair["first"].mask((pair["first"] == trials["speaker"]).fillna(False), pair["last"])
-    return other.where(trials["speaker"].notna()).astype("string")

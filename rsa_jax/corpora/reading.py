@@ -19,7 +19,7 @@ def read_corpus(
     trials_per_block: int | None = None,
     keep: Sequence[str] = (),
 ) -> Corpus:
-    """Read a refbank folder, or a CSV or TSV file with a row per message.
+    """Read a refbank folder, or a CSV, TSV or .xlsx file with a row per message.
 
     `keep` names further columns to carry into the trials. The other options describe a file:
     `columns` maps our names (`game`, `block`, `text`, ...) to the file's, the roles are values of

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from rsa_jax.corpora.cells import ROLES, flags, labels, refuse, whole_numbers
-from rsa_jax.corpora.corpus import Corpus, Report, assemble, check_kept_names
+from rsa_jax.corpora.cells import ROLES, flags, labels, names, refuse, whole_numbers
+from rsa_jax.corpora.corpus import Corpus, Report, assemble, check_kept_names, pool_choices
 from rsa_jax.errors import InputError
 from rsa_jax.tabular import read_table, require_columns
 
@@ -15,6 +15,8 @@ TIMED_OUT = "timed_out"
 CHOICE_FILES = ("choices.csv", "selections.csv")
 CHOICE_COLUMNS = ("choice_id", "selected_image")
 ORDER_COLUMNS = ("message_number", "message_num")
+BLOCK_COLUMNS = ("rep_num", "round_num")
+TARGET_COLUMNS = ("target", "target_image")
 
 
 def read_refbank(folder: Path, keep: Sequence[str] = ()) -> Corpus:
@@ -23,9 +25,11 @@ def read_refbank(folder: Path, keep: Sequence[str] = ()) -> Corpus:
     `keep` names columns of trials.csv or conditions.csv to carry into the trials.
     """
     files = {path.name.lower(): path for path in folder.iterdir()}
+    # A workbook stands in for the CSV file of its name.
+    files = {name.replace(".xlsx", ".csv"): path for name, path in files.items()} | files
     for name in ("trials.csv", "messages.csv"):
         if name not in files:
-            found = ", ".join(sorted(path.name for path in files.values())[:12]) or "nothing"
+            found = ", ".join(sorted({path.name for path in files.values()})[:12]) or "nothing"
             raise InputError(f"{folder} is not a refbank folder: it has no {name}; found: {found}")
     choice_files = [files[name] for name in CHOICE_FILES if name in files]
     if len(choice_files) > 1:
@@ -43,7 +47,7 @@ def read_refbank(folder: Path, keep: Sequence[str] = ()) -> Corpus:
         report.notes.append(f"There is no {' or '.join(CHOICE_FILES)}, so no accuracy")
 
     is_unplaced = trials[["run", "episode", "block"]].isna().any(axis="columns")
-    reason = "trials without a game_id, stage_num or rep_num"
+    reason = "trials without a game, stage or repetition"
     messages = report.drop(messages, messages["key"].isin(trials.index[is_unplaced]), f"messages of {reason}")
     trials = report.drop(trials, is_unplaced, reason)
     if trials["condition"].nunique() > 1 and not keep:
@@ -54,30 +58,48 @@ def read_refbank(folder: Path, keep: Sequence[str] = ()) -> Corpus:
 
 
 def _read(path: Path, required: Sequence[str], optional: Sequence[str], report: Report) -> pd.DataFrame:
-    table = read_table(path, expected=[*required, *optional])
+    table = read_table(path, expected=[*required, *optional], r_missing=True)
     require_columns(table, required)
     report.count_skipped_rows(table)
     return table
 
 
+def _either(table: pd.DataFrame, columns: Sequence[str]) -> str:
+    """The name that this version of the layout gives a column."""
+    present = [name for name in columns if name in table]
+    require_columns(table, [] if present else columns)
+    return present[0]
+
+
 def _read_trials(files: dict[str, Path], further: Sequence[str], report: Report) -> pd.DataFrame:
-    required = ["trial_id", "game_id", "stage_num", "rep_num", "target", "exclude"]
-    optional = ["trial_num", "describer", "matchers", "condition_id", *further]
+    required = ["trial_id", "game_id", "stage_num", "exclude"]
+    optional = [
+        *BLOCK_COLUMNS,
+        *TARGET_COLUMNS,
+        "trial_num",
+        "describer",
+        "matchers",
+        "condition_id",
+        *further,
+    ]
     table = _read(files["trials.csv"], required, optional, report)
+    block, target = _either(table, BLOCK_COLUMNS), _either(table, TARGET_COLUMNS)
+    is_filler = labels(table, "trial_id").isna() & labels(table, target).isna()
+    table = report.drop(table, is_filler, "rows of trials.csv with neither an id nor a target")
     keys = labels(table, "trial_id")
     refuse(table, "trial_id", keys.isna() | keys.duplicated(), "each trial needs an id of its own")
     stages = whole_numbers(table, "stage_num")
     numbers = whole_numbers(table, "trial_num")
     trials = pd.DataFrame(
         {
-            "run": labels(table, "game_id"),
+            "run": names(table, "game_id"),
             "episode": stages if stages.notna().any() else 1,
-            "block": whole_numbers(table, "rep_num"),
+            "block": whole_numbers(table, block),
             "trial": numbers.fillna(table.groupby("game_id").cumcount() + 1),
             "phase": "game",
-            "speaker": labels(table, "describer"),
-            "listener": labels(table, "matchers"),
-            "target": labels(table, "target"),
+            "speaker": names(table, "describer"),
+            "listener": names(table, "matchers"),
+            "target": labels(table, target),
             "condition": labels(table, "condition_id"),
             "excluded": flags(table, "exclude") == 1,
         }
@@ -105,7 +127,7 @@ def _read_messages(path: Path, trials: pd.DataFrame, report: Report) -> pd.DataF
         {
             "key": labels(table, "trial_id"),
             "role": role,
-            "player": labels(table, "player_id"),
+            "player": names(table, "player_id"),
             "utterance": table["text"],
             "irrelevant": flags(table, "message_irrelevant") == 1,
             "order": whole_numbers(table, next((name for name in ORDER_COLUMNS if name in table), None)),
@@ -119,8 +141,7 @@ def _read_messages(path: Path, trials: pd.DataFrame, report: Report) -> pd.DataF
 def _read_choices(path: Path, trials: pd.DataFrame, report: Report) -> pd.DataFrame:
     """Each trial's responses, joined by semicolons, and the share of them that are its target."""
     table = _read(path, ["trial_id"], CHOICE_COLUMNS, report)
-    column = next((name for name in CHOICE_COLUMNS if name in table), None)
-    require_columns(table, CHOICE_COLUMNS if column is None else [])
+    column = _either(table, CHOICE_COLUMNS)
     choices = pd.DataFrame({"key": labels(table, "trial_id"), "response": labels(table, column)})
     choices = report.drop(choices, _is_stray(choices["key"], trials), "choices of no trial in trials.csv")
     choices = choices.join(trials[["target", "excluded"]], on="key")
@@ -131,14 +152,7 @@ def _read_choices(path: Path, trials: pd.DataFrame, report: Report) -> pd.DataFr
     is_unanswered = _is_stray(trials.index.to_series(), choices.set_index("key")) & ~trials["excluded"]
     report.count("trials with no choice (from accuracy, not length)", is_unanswered.sum())
 
-    is_correct = (choices["response"] == choices["target"]).astype("float64")
-    responses = (choices["response"].astype(object) + ";").groupby(choices["key"]).sum()
-    return pd.DataFrame(
-        {
-            "response": responses.astype("string").str.removesuffix(";"),
-            "correct": is_correct.groupby(choices["key"]).mean(),
-        }
-    )
+    return pool_choices(choices.assign(correct=choices["response"] == choices["target"]))
 
 
 def _is_stray(keys: pd.Series, known: pd.DataFrame) -> pd.Series:

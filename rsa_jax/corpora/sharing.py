@@ -7,6 +7,7 @@ from rsa_jax.corpora.utterances import TIME, Tokenizer, spoken, word_counts, wor
 from rsa_jax.errors import InputError
 
 DESCRIBER = ["run", "speaker", "target"]
+MOST_PAIRS = 20_000_000
 
 
 def overlap(trials: pd.DataFrame, *, tokenize: Tokenizer = words) -> pd.DataFrame:
@@ -44,12 +45,10 @@ def alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = wor
 
     Gives a row per run, target and two players (`speaker`, `other`) after `every` so many blocks
     of an episode. The value is in `alignment_within` if the two are partners in that episode, and
-    in `alignment_across` if each has another partner.
+    in `alignment_across` if each has another partner. The rows grow with the square of the players;
+    `mean_alignment` gives their means without listing them.
     """
-    if every < 1:
-        raise InputError(f"every must be at least 1, not {every}")
-    rows = _in_order(spoken(trials, DESCRIBER)).astype({"speaker": str})
-    partners = _partners(spoken(trials, ["speaker", "listener"]))
+    rows, partners = utterances_and_partners(trials, every)
     rows["step"] = rows.groupby(TIME).ngroup()
     checkpoints = rows.loc[rows["block"] % every == 0, ["run", *TIME, "step"]].drop_duplicates()
     present = partners[["run", "episode", "speaker"]].drop_duplicates()
@@ -58,6 +57,11 @@ def alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = wor
     latest = pd.merge_asof(asked.sort_values("step"), said, on="step", by=DESCRIBER)
     latest = latest.dropna(subset="utterance").drop(columns="step")
 
+    describers = latest.groupby(["run", *TIME, "target"], observed=True).size()
+    if (count := (describers * (describers - 1) // 2).sum()) > MOST_PAIRS:
+        raise InputError(
+            f"alignment would list {count:,} pairs, more than the limit of {MOST_PAIRS:,}; use mean_alignment"
+        )
     pairs = latest.merge(latest.rename(columns={"speaker": "other", "utterance": "other_utterance"}))
     pairs = pairs[pairs["speaker"] < pairs["other"]].merge(partners, how="left", indicator="found")
     shared = _share_a_word(pairs["utterance"], pairs["other_utterance"], tokenize)
@@ -66,6 +70,14 @@ def alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = wor
         alignment_within=np.where(is_within, shared, np.nan),
         alignment_across=np.where(is_within, np.nan, shared),
     )
+
+
+def utterances_and_partners(trials: pd.DataFrame, every: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """What alignment is measured on: the utterances in order, and who plays with whom."""
+    if every < 1:
+        raise InputError(f"every must be at least 1, not {every}")
+    rows = _in_order(spoken(trials, DESCRIBER)).astype({"speaker": str})
+    return rows, _partners(spoken(trials, ["speaker", "listener"]))
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from rsa_jax.fitting.reading import MEETING, Records
 from rsa_jax.fitting.replaying import NO_RESPONSE, Moves, Played
 from rsa_jax.inference.belief import HIDDEN, Horizon
 from rsa_jax.runner.structure import Structure
+from rsa_jax.text import WHOLE_FLOAT
 
 TIME_OUTS = (*MISSING, "timed_out")
 MOST_CELLS = 2**27
@@ -50,7 +51,7 @@ class Layout:
 
 
 def lay_out(records: Records, structure: Structure) -> Layout:
-    records = _spoken(records, structure.world)
+    records = _spoken(_check_players(records, structure.society.agents), structure.world)
     world, codes = _number(records, structure.world)
     rows = records.rows
     game = rows["run"].factorize()[0]
@@ -106,6 +107,23 @@ def lay_out(records: Records, structure: Structure) -> Layout:
     return Layout(records, world, horizon, played, places)
 
 
+def _check_players(records: Records, agents: tuple[str, ...]) -> Records:
+    """Take a name such as NA for a player's, unless it may be a gap that would make two partners one."""
+    rows, notes = records.rows, list(records.notes)
+    for name in sorted(set(MISSING) - set(agents)):
+        speaks, listens = rows["speaker"] == name, rows["listener"] == name
+        own = rows.assign(speaks=speaks)[speaks | listens]
+        if own.empty:
+            continue
+        kinds = own.groupby("run")[["episode", "speaks"]].transform("nunique")
+        cause = (
+            f"{name!r} may be a gap or a player; name the player, or list {name!r} in the experiment's agents"
+        )
+        records.refuse((kinds["episode"] > 1) & (kinds["speaks"] == 1), cause)
+        notes.append(f"{name!r} is taken for a player's name")
+    return dataclasses.replace(records, notes=tuple(notes))
+
+
 def _spoken(records: Records, world: World) -> Records:
     rows, notes = records.rows, list(records.notes)
     silent = rows["utterance"].isin(set(MISSING) - set(world.words))
@@ -126,8 +144,7 @@ def _number(records: Records, world: World) -> tuple[World, dict[str, np.ndarray
     contexts = {context: number for number, context in enumerate(world.contexts)}
 
     def object_index(text: str) -> int:
-        # pandas writes the object 3 as 3.0 in a column that has gaps.
-        return world.object_index(text if text in world.objects else re.sub(r"^(\d+)\.0+$", r"\1", text))
+        return world.object_index(text if text in world.objects else re.sub(WHOLE_FLOAT, r"\1", text))
 
     def context_index(text: str) -> int:
         if text in MISSING and len(world.contexts) > 1:
@@ -168,6 +185,7 @@ def _communities(
     """The community of each record's speaker and then of each one's listener, and the communities' shares."""
     rows, society, shares = records.rows, structure.society, structure.horizon.communities
     stated = pd.concat([rows["speaker_community"], rows["listener_community"]])
+    stated = stated.mask(stated.isin(set(MISSING) - set(society.communities)))
     if stated.isna().all():
         if len(society.communities) == 1:
             return np.zeros(len(stated), int), shares

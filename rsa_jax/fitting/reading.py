@@ -1,4 +1,4 @@
-"""Played games, from a result, its folder, a CSV file or a DataFrame, as one table of trials."""
+"""Played games, from a result, its folder, a file or a DataFrame, as one table of trials."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,17 +7,18 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from rsa_jax.corpora.cells import ROLES, flags, labels, refuse, whole_numbers
+from rsa_jax.corpora.cells import MISSING, ROLES, flags, labels, phases, refuse, whole_numbers
 from rsa_jax.corpora.columns import ALIASES, columns_called, expected_names, find_columns
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.results.result import Result
 from rsa_jax.results.storage import read_parts
-from rsa_jax.tabular import read_table, require_columns
+from rsa_jax.tabular import as_text_table, read_table, require_columns
 
 Data: TypeAlias = str | Path | pd.DataFrame | Result
 #: The columns that a replay reads besides those of a corpus, with their other names.
-EXTRA = {"context": ("option_set",), "speaker_community": (), "listener_community": ()}
+EXTRA = {"context": ("option_set", "image_options"), "speaker_community": (), "listener_community": ()}
 NAMES = ("game", "episode", "block", "trial", "speaker", "listener", "target", "text", "response", *EXTRA)
+PLAYERS = ("speaker", "listener")
 MEETING = ["run", "episode", "pair"]
 
 
@@ -81,21 +82,7 @@ def _as_text(data: Any, named: Mapping[str, str]) -> pd.DataFrame:
     else:
         known = {name: column for name, column in named.items() if name in ALIASES}
         return read_table(path, expected=[*expected_names(known), *EXTRA])
-    if frame.columns.has_duplicates:
-        raise InputError(f"{name} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}")
-    table = pd.DataFrame(
-        {str(column): _cells(values) for column, values in frame.reset_index(drop=True).items()}
-    ).set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-    table.attrs["path"] = name
-    return table
-
-
-def _cells(values: pd.Series) -> pd.Series:
-    if values.dtype == object:
-        values = values.map(
-            lambda each: " ".join(map(str, each)) if pd.api.types.is_list_like(each) else each
-        )
-    return values.astype("string").fillna("").str.strip()
+    return as_text_table(frame, name)
 
 
 def _find(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
@@ -120,16 +107,22 @@ def _find(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
 
 def _parse(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, list[str]]:
     notes = ["Columns: " + ", ".join(f"{name} = {columns[name]}" for name in NAMES if name in columns)]
-    after = labels(table, columns.get("phase")).str.lower().isin(["post_test"])
+    after = phases(table, columns.get("phase")) == "post_test"
     if after.any():
         table = table[~after]
         notes.append(f"{after.sum():,} post-test descriptions are left out")
+    # A value that was filled down past a sheet's last trial leaves such rows.
+    is_filler = (table[[columns[name] for name in ("text", "target", "response")]] == "").all(axis="columns")
+    if is_filler.any():
+        table = table[~is_filler]
+        notes.append(f"{is_filler.sum():,} rows with no target, utterance or response are left out")
     if "role" in columns:
         heard = table[columns["role"]].str.lower().map(ROLES) == "listener"
         refuse(table, columns["role"], heard, "expected one row for each trial, the speaker's")
     for name in ("game", "episode", "block", "trial", "speaker", "listener"):
         if name in columns:
-            refuse(table, columns[name], labels(table, columns[name]).isna(), f"each trial needs its {name}")
+            is_gap = labels(table, columns[name], [""] if name in PLAYERS else MISSING).isna()
+            refuse(table, columns[name], is_gap, f"each trial needs its {name}")
     rows = pd.DataFrame(
         {
             "run": labels(table, columns["game"]),
@@ -137,11 +130,12 @@ def _parse(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, 
                 name: whole_numbers(table, columns.get(name)).fillna(1).astype(int)
                 for name in ("episode", "block", "trial")
             },
+            "room": labels(table, columns.get("room")),
+            # The rest stay as written until the experiment is known, since "NA" may be one of its names.
             **{
-                name: labels(table, columns.get(name))
-                for name in ("room", "speaker", "listener", "speaker_community", "listener_community")
+                name: labels(table, columns.get(name), [""])
+                for name in (*PLAYERS, "speaker_community", "listener_community")
             },
-            # These stay as written until the world is known, since "NA" may be one of its names.
             "utterance": table[columns["text"]],
             **{name: table.get(columns.get(name), "") for name in ("target", "response", "context")},
             "excluded": flags(table, columns.get("exclude")) == 1,
@@ -159,6 +153,7 @@ def _name_pairs(records: Records, has_listener: bool) -> None:
         first, count = players.transform("min"), players.transform("nunique")
         alone = (count == 1) & (rows.groupby("run")["speaker"].transform("nunique") == 1)
         alone &= rows.groupby("run")["episode"].transform("nunique") == 1
+        alone &= ~rows["speaker"].isin(MISSING)
         records.refuse((count != 2) & ~alone, "cannot tell who listened; add a listener column")
         other = players.transform("max").where(rows["speaker"] == first, first)
         rows["listener"] = other.mask(alone, "partner of " + first)
