@@ -1,7 +1,7 @@
 """The rows of delimited text or of a workbook, before anything is known about a header."""
 
 import csv
-import io
+import re
 import sys
 import warnings
 import zipfile
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from rsa_jax.errors import InputError
-from rsa_jax.text import check_size
+from rsa_jax.text import check_size, read_text
 
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 16_384
@@ -30,11 +30,16 @@ class Row(NamedTuple):
     starts_quoted: bool = False
 
 
+def read_delimited(path: str | PathLike[str]) -> str:
+    text = read_text(path)
+    check_shape(path, rows=text.count("\n"))
+    return text
+
+
 def split_rows(text: str, delimiter: str, path: object = "", strict: bool = True) -> Iterator[Row]:
     """The rows of delimited text. Unless `strict`, they end quietly where the quoting breaks."""
-    line_count = text.count("\n")
-    check_shape(path, rows=line_count, cells=line_count + text.count(delimiter))
-    lines = io.StringIO(text).readlines()
+    check_shape(path, cells=text.count(delimiter))
+    lines = re.findall(r".+\n?|\n", text)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     start = 0
     try:
@@ -108,7 +113,8 @@ def _quoted_na(written: list[str], delimiter: str, cells: list[str]) -> tuple[in
 def _are_separate_rows(written: list[str], delimiter: str, width: int) -> bool:
     """Whether each line of a quoted cell is a full row, as when two stray quotes meet in an unquoted file."""
     rows = [line.split(delimiter) for line in written if line.strip()]
-    if width == 1 or any(len(cells) < width for cells in rows):
+    # A doubled quote shows a writer that quotes properly.
+    if width == 1 or '""' in written[0] or any(len(cells) < width for cells in rows):
         return False
     # Prose has commas and semicolons too, so there the lines must also have a column of numbers.
     has_numbers = any(all(text.strip().isdigit() for text in column) for column in zip(*rows, strict=False))

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as pa_csv
 
 from rsa_jax.errors import InputError
-from rsa_jax.rows import Row, check_shape, is_workbook, sheet_rows, split_rows
-from rsa_jax.text import NUMBER, read_text, shown
+from rsa_jax.rows import Row, check_shape, is_workbook, read_delimited, sheet_rows, split_rows
+from rsa_jax.text import NUMBER, shown
 
 DELIMITERS = (",", "\t", ";")
 SAMPLED_ROWS = 40
@@ -46,7 +46,7 @@ def read_table(
     if is_workbook(path):
         delimiter, every_row = ",", sheet_rows(path)
     else:
-        text = read_text(path)
+        text = read_delimited(path)
         delimiter = max(DELIMITERS, key=lambda each: _delimiter_score(text, each, spellings, header))
         every_row = list(split_rows(text, delimiter, path))
     rows = [row for row in every_row if any(row.cells)]

@@ -1,4 +1,4 @@
-"""A user's text: reading it, how it spells numbers, and quoting it in a message."""
+"""A user's text: reading it, how it spells numbers and gaps, and quoting it in a message."""
 
 import re
 from os import PathLike
@@ -8,8 +8,10 @@ from rsa_jax.errors import InputError
 
 MOST_BYTES = 250 * 10**6
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-#: pandas writes the id 3 as 3.0 in a column that has gaps or fractions. The group holds the id.
-WHOLE_FLOAT = r"^(-?\d+)\.0+$"
+FLOAT_SPELLING = re.compile(r"-?\d{1,15}(\.0+|(\.\d{1,20})?[eE]\+\d\d?)", re.ASCII)
+# How R, pandas, Excel and people leave a gap.
+MISSING = ("", "NA", "NaN", "nan", "<NA>", "#N/A", "N/A", "n/a")
+SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 SHOWN_CHARACTERS = 60
 
 
@@ -29,6 +31,13 @@ def read_text(path: str | PathLike[str]) -> str:
 def check_size(path: object, size: int) -> None:
     if size > MOST_BYTES:
         raise InputError(f"{path} holds {size:,} bytes, more than the limit of {MOST_BYTES // 10**6} MB")
+
+
+def plain_id(text: str) -> str:
+    """An identifier as it was meant: pandas may write 3 as 3.0, and R writes 100000 as 1e+05."""
+    if FLOAT_SPELLING.fullmatch(text) and (number := float(text)).is_integer() and abs(number) < 1e15:
+        return str(int(number))
+    return text
 
 
 def shown(value: object) -> str:

@@ -40,6 +40,7 @@ def test_words():
         "नर्तकी",
     ]
     assert corpora.content_words("The one with a hat") == ["hat"]
+    assert corpora.words("cafe\u0301") == ["caf\xe9"]
 
 
 def test_the_null_is_that_of_every_shuffle_within_blocks():

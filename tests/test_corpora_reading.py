@@ -99,6 +99,7 @@ def test_blocks_without_marked_trials(read):
 def test_responses_match_targets_that_pandas_wrote_as_floats(read):
     corpus = read("game,block,target,response,text\n1,1,3,3.0,a\n1,1,4,,b\n1,1,5,50.0,c\n")
     assert values(corpus.trials["correct"]) == [1, None, 0]
+    assert read("game,block,target,response,text\n1,1,caf\xe9,cafe\u0301,a\n").trials["correct"][0] == 1
     assert "spelled alike" in read("game,block,target,response,text\n1,1,A,A.png,a\n").describe()
 
 
@@ -292,6 +293,7 @@ def test_refbank_without_choices(tmp_path, choices):
     [
         ("trials.csv", "2,1,1,1,2,2", "1,1,1,1,2,2", "line 3, column 'trial_id'"),
         ("trials.csv", "rep_num", "rep", "no column 'rep_num' or 'round_num'; found: 'trial_id'"),
+        ("trials.csv", REFBANK["trials.csv"].partition("\n")[2], "", "has no trials"),
         ("messages.csv", "matcher", "robot", "expected describer or matcher, found 'robot'"),
         ("choices.csv", "choice_id", "pick", "no column 'choice_id' or 'selected_image'"),
     ],

@@ -80,10 +80,12 @@ def test_a_graph_comes_back_from_its_file(tmp_path, writer, nodes):
         '"V1","V2"\n1,2\n2,3\n3,1\n',
         '"from" "to" "weight"\n"1" "1" "2" 0.5\n"2" "2" "3" 1\n"3" "3" "1" 1\n',
         '"from"\t"to"\n"7"\t1\t2\n"8"\t2\t3\n"9"\t3\t1\n',
+        "V1,V2,V3\n1,2,1\n2,3,1\n3,1,1\n",
         "V1 V2\n1 1 2\n2 2 3\n3 3 1\n",
         "Pilot\n\nFrom;To;Weight;\n1;2;0,5;\n2;3;;\n3;1;1;\n",
         "# A triangle, by hand\n1  2\n# the rest\n2  3 \n3  1\n",
         "1 2 {'weight': 2, 'kind': 'x'}\n2 3 {}\n3 1 {'weight': 1}\n",
+        "1.000000000000000000e+00 2.000000000000000000e+00\n2e+00 3\n3 1\n",
         "1,2,0.5\n2,3,1.5\n3,1,1\n",
     ],
 )
@@ -112,6 +114,7 @@ def test_no_edge_is_taken_for_a_header_or_a_comment(file, edges):
             "could be a header or an edge; start the file with",
         ),
         ("v1,v2\nv3,v4\n", "could be a header or an edge"),
+        ("v1,v2,friend\nv2,v3,foe\n", "could be a header or an edge"),
         ("ego,alter\na,b\n", "could be a header or an edge"),
         ("0,1\na,b\nb,c\n", "could be a header or an edge"),
         ("ego,alter,weight\n1,2,3\n", "line 1: cannot tell which"),
@@ -129,6 +132,7 @@ def test_no_edge_is_taken_for_a_header_or_a_comment(file, edges):
         ("from,to\na,b\n#a,b\n", "'a' and '#a' may be one agent"),
         ("a b\nb c\n#second part\nc d\n", "line 3: this could be a comment"),
         ("from,to\n1,2\n02,3\n", "'2' and '02' may be one agent"),
+        ("from,to\n1,2\n#REF!,2\n", "line 3: #REF! marks a gap"),
         ("from,to\n1,1.0\n", "line 2: agent '1' cannot meet itself"),
         ("from,to\n", "has no edges"),
     ],
@@ -210,7 +214,7 @@ def test_a_design_from_a_file_a_workbook_or_python(tmp_path):
         tmp_path / "design.csv",
         tmp_path / "design.xlsx",
         frame,
-        frame.astype(int).to_dict("records"),
+        frame.astype({"episode": int, "speaker": float}).to_dict("records"),
     ):
         experiment = rsa_jax.load("community", design=design)
         assert experiment.agents == ("5", "6", "7")
@@ -224,7 +228,7 @@ def test_a_design_from_a_file_a_workbook_or_python(tmp_path):
         ('2,a,"c, d"', "several agents"),
         ("2,c,a and b", "several agents"),
         ("2,1,2 3", "several agents"),
-        ("2,a,NA", "listener is NA"),
+        ("2,a,NA", "NA marks a gap"),
         ("9" * 5000 + ",a,b", "at most 15 digits"),
     ],
     ids=lambda text: text[:20],

@@ -102,6 +102,7 @@ def test_broken_files_name_the_cause(read, content, cause):
 def test_a_quoted_cell_may_hold_lines_and_delimiters(read):
     assert read('game,text\n1,"first\nthen, second"\n')["text"].tolist() == ["first\nthen, second"]
     assert read('game\ttext\n1\t"first\nsecond"\n')["text"].tolist() == ["first\nsecond"]
+    assert read('game,text\n1,"first""\n2,second"\n')["text"].tolist() == ['first"\n2,second']
 
 
 def test_only_an_unquoted_na_is_missing(read):

@@ -1,5 +1,6 @@
 """The kinds of cell that corpora hold, read from the text columns of `read_table`."""
 
+import unicodedata
 from collections.abc import Collection
 
 import numpy as np
@@ -7,11 +8,8 @@ import pandas as pd
 
 from rsa_jax.errors import InputError
 from rsa_jax.tabular import cell, parse_numbers
-from rsa_jax.text import WHOLE_FLOAT, shown
+from rsa_jax.text import MISSING, SPREADSHEET_ERRORS, plain_id, shown
 
-# How R, pandas, Excel and people leave a gap. A message's text is never read this way.
-MISSING = ("", "NA", "NaN", "nan", "<NA>", "#N/A", "N/A", "n/a")
-SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1"], 1.0),
     **dict.fromkeys(["false", "f", "no", "n", "0"], 0.0),
@@ -28,11 +26,9 @@ def labels(table: pd.DataFrame, column: str | None, gaps: Collection[str] = MISS
     if column not in table:
         return pd.Series(pd.NA, index=table.index, dtype="string")
     refuse(table, column, table[column].isin(SPREADSHEET_ERRORS), "expected a value, not a formula's error")
-    text = table[column].fillna("").str.replace(WHOLE_FLOAT, r"\1", regex=True)
-    is_full_width = text.str.contains("[\uff10-\uff19]") & text.str.isdigit()
-    if is_full_width.any():
-        text = text.mask(is_full_width, text.str.normalize("NFKC"))
-    return text.astype("string").mask(text.isin(gaps))
+    codes, distinct = pd.factorize(table[column].fillna(""))
+    values = pd.array([None if text in gaps else _label(text) for text in distinct.tolist()], "string")
+    return pd.Series(values.take(codes), index=table.index)
 
 
 def names(table: pd.DataFrame, column: str | None) -> pd.Series:
@@ -75,3 +71,8 @@ def refuse(table: pd.DataFrame, column: str | None, is_wrong: pd.Series, cause: 
         text = table.at[line, column]
         found = "NA" if pd.isna(text) else shown(text) if text else "an empty cell"
         raise InputError(f"{cell(table, line, column)}: {cause}, found {found}{hint}")
+
+
+def _label(text: str) -> str:
+    # macOS stores accents as characters of their own, and some keyboards type full-width digits.
+    return plain_id(unicodedata.normalize("NFKC" if text.isdecimal() else "NFC", text))

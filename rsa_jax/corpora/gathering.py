@@ -107,7 +107,7 @@ def _choices(rows: pd.DataFrame, targets: pd.Series, is_scored: bool) -> pd.Data
     if not is_scored:
         choices = choices.join(targets, on="key")
         # Refbank joins the responses of several listeners by semicolons.
-        is_list = choices["response"].str.contains(";", na=False) & ~targets.str.contains(";").any()
+        is_list = choices["response"].str.contains(";", na=False) & (not targets.str.contains(";").any())
         listed = choices[is_list].assign(response=choices["response"][is_list].str.split(";"))
         choices = pd.concat([choices[~is_list], listed.explode("response")], ignore_index=True)
         choices["correct"] = (choices["response"].astype("string") == choices["target"]).astype("Float64")

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from rsa_jax.corpora.cells import MISSING, ROLES, flags, labels, names, phases, refuse, whole_numbers
+from rsa_jax.corpora.cells import ROLES, flags, labels, names, phases, refuse, whole_numbers
 from rsa_jax.corpora.columns import expected_names, find_columns
 from rsa_jax.corpora.corpus import Corpus, Report, assemble, check_kept_names
 from rsa_jax.corpora.gathering import gather_trials
 from rsa_jax.errors import InputError
 from rsa_jax.tabular import column_list, read_table, require_columns
+from rsa_jax.text import MISSING
 
 #: The columns that place a message, and so can have no gaps.
 PLACING = ("game", "episode", "block", "trial")

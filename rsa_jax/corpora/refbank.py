@@ -86,6 +86,8 @@ def _read_trials(files: dict[str, Path], further: Sequence[str], report: Report)
     block, target = _either(table, BLOCK_COLUMNS), _either(table, TARGET_COLUMNS)
     is_filler = labels(table, "trial_id").isna() & labels(table, target).isna()
     table = report.drop(table, is_filler, "rows of trials.csv with neither an id nor a target")
+    if table.empty:
+        raise InputError(f"{files['trials.csv']} has no trials")
     keys = labels(table, "trial_id")
     refuse(table, "trial_id", keys.isna() | keys.duplicated(), "each trial needs an id of its own")
     stages = whole_numbers(table, "stage_num")

@@ -5,13 +5,19 @@ import unicodedata
 from collections.abc import Collection, Iterable
 
 from rsa_jax.errors import InputError
-from rsa_jax.text import NUMBER, WHOLE_FLOAT, shown
+from rsa_jax.text import MISSING, NUMBER, SPREADSHEET_ERRORS, plain_id, shown
 
 
 def agent_name(value: object, listed: Collection[str]) -> str:
     """A cell as an agent's name, where 2.0 is agent 2. A name that the user has `listed` stays as it is."""
     text = str(value)
-    return text if text in listed else re.sub(WHOLE_FLOAT, r"\1", text)
+    return text if text in listed else plain_id(text)
+
+
+def refuse_gap(text: str, listed: Collection[str], is_literal_na: bool) -> None:
+    """Refuse a cell that marks a missing value, which would join all such rows in one agent."""
+    if (text in MISSING or text in SPREADSHEET_ERRORS) and text not in listed and not is_literal_na:
+        raise InputError(f"{text} marks a gap; if it is an agent's name, list agents")
 
 
 def are_numbers(names: Iterable[str]) -> bool:
@@ -29,8 +35,8 @@ def check_spellings(names: Iterable[str]) -> None:
     """Refuse names that differ only by a slip, such as Ann and ann, or 01 and 1."""
     spellings: dict[str, str] = {}
     for name in names:
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".").lstrip("#")
-        first = spellings.setdefault(re.sub(r"^0*(\d+)(,0)?$", r"\1", plain[:100]) + plain[100:], name)
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        first = spellings.setdefault(plain.lstrip("#0").rstrip(".").removesuffix(",0"), name)
         if first != name:
             raise InputError(
                 f"{shown(first)} and {shown(name)} may be one agent; spell them alike, or list agents"

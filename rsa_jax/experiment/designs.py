@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.experiment.agent_names import agent_name, are_numbers
+from rsa_jax.experiment.agent_names import agent_name, are_numbers, refuse_gap
 from rsa_jax.tabular import as_text_table, read_table, require_columns
-from rsa_jax.text import WHOLE_FLOAT, shown
+from rsa_jax.text import plain_id, shown
 
 COLUMNS = ("episode", "speaker", "listener", "block", "trial", "target", "context", "condition")
 REQUIRED, ROLES = COLUMNS[:3], COLUMNS[1:3]
@@ -46,15 +46,13 @@ def read_design(
 
 
 def _parse(cells: dict[Any, Any], listed: Collection[str], everyone: set[str]) -> dict[str, Any]:
-    for role in ROLES:
-        if pd.isna(cells[role]) and "NA" not in listed:
-            raise InputError(f"{role} is NA, which marks a gap; if that is its name, quote it or list agents")
-    # An object may be called NA, so the check of the design judges that name.
+    # An object or a listed agent may be called NA, so the name stays until it is judged.
     row = {column: "NA" if pd.isna(cell) else cell for column, cell in cells.items() if cell != ""}
     for column in REQUIRED:
         if column not in row:
             raise InputError(f"{column} is blank")
     for role in ROLES:
+        refuse_gap(row[role], listed, is_literal_na=cells[role] == "NA")
         if row[role] not in listed and _is_several(row[role], everyone):
             raise InputError(
                 f"{role} = {shown(row[role])} looks like several agents, but agents play in pairs; "
@@ -62,7 +60,7 @@ def _parse(cells: dict[Any, Any], listed: Collection[str], everyone: set[str]) -
             )
         row[role] = agent_name(row[role], listed)
     for column in [name for name in ("episode", "block", "trial") if name in row]:
-        whole = re.sub(WHOLE_FLOAT, r"\1", row[column])
+        whole = plain_id(row[column])
         if not whole.isdecimal() or len(whole) > MOST_DIGITS or int(whole) < 1:
             raise InputError(
                 f"{column} = {shown(row[column])} must be a whole number from 1, "
@@ -70,7 +68,7 @@ def _parse(cells: dict[Any, Any], listed: Collection[str], everyone: set[str]) -
             )
         row[column] = int(whole)
     for column in row.keys() & {"target", "condition"}:
-        row[column] = re.sub(WHOLE_FLOAT, r"\1", row[column])
+        row[column] = plain_id(row[column])
     if "context" in row:
         row["context"] = row["context"].split()
     return row

@@ -6,16 +6,16 @@ Such files need no header, so a first row or a first column can be in doubt. The
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import pandas as pd
 
 from rsa_jax.errors import InputError
-from rsa_jax.experiment.agent_names import agent_name, are_numbers
-from rsa_jax.rows import Row, is_workbook, sheet_rows, split_rows
+from rsa_jax.experiment.agent_names import agent_name, are_numbers, refuse_gap
+from rsa_jax.rows import Row, is_workbook, read_delimited, sheet_rows, split_rows
 from rsa_jax.tabular import ROW_NAME_HEADER, SAMPLED_ROWS, as_text_table
-from rsa_jax.text import read_text, shown
+from rsa_jax.text import shown
 
 HEADERS = (("from", "to"), ("source", "target"))
 #: Headers such as V1,V2, which could also be an edge between two agents.
@@ -64,7 +64,7 @@ def _file_rows(path: Path) -> tuple[list[Row], tuple[int, int]]:
     if is_workbook(path):
         rows, delimiter = [row for row in sheet_rows(path) if not COMMENT.match(row.cells[0])], ","
     else:
-        lines = [_bare_line(line) for line in read_text(path).split("\n")]
+        lines = [_bare_line(line) for line in read_delimited(path).split("\n")]
         delimiter = _delimiter(lines)
         rows = list(split_rows("\n".join(lines), delimiter, path))
     rows = [row._replace(cells=_trimmed(row.cells)) for row in rows if any(row.cells)]
@@ -129,7 +129,7 @@ def _default_columns(
     header: list[str], body: list[Row], by_networkx: bool, path: Path
 ) -> tuple[int, int] | None:
     """The agents' columns under a header that software gave, or None if the row is no such header."""
-    first = next(at for at, text in enumerate([*header, "end"]) if not ROW_NAME_HEADER.fullmatch(text))
+    first = len(list(takewhile(ROW_NAME_HEADER.fullmatch, header)))
     names = header[first : first + 2]
     numbered = NUMBERED_HEADER.fullmatch(",".join(names).casefold())
     if first and (numbered or header[first:] == ["0", "1"]):
@@ -137,7 +137,9 @@ def _default_columns(
     if not numbered or any(are_numbers([text]) for text in header[2:]):
         return None
     later = {text.casefold() for row in body for text in row.cells[:2]}
-    if header[2:] or (body and not any(re.fullmatch(rf"{numbered[1]}\d+", name) for name in later)):
+    has_like_agents = any(re.fullmatch(rf"{numbered[1]}\d+", name) for name in later)
+    heads_numbers = all(len(row.cells) > 2 and are_numbers(row.cells[2:3]) for row in body)
+    if body and (not has_like_agents or (header[2:] and heads_numbers)):
         return 0, 1
     if by_networkx:
         return None
@@ -193,12 +195,10 @@ def _edge(row: Row, columns: tuple[int, int], listed: Collection[str]) -> tuple[
         text = row.cells[at] if at < len(row.cells) else ""
         if not text:
             raise InputError("an edge needs two agents")
-        if text in listed:
-            continue
-        if text == "NA" and at not in row.literal_na:
-            raise InputError("NA marks a gap; if it is an agent's name, quote it or list agents")
+        refuse_gap(text, listed, at in row.literal_na)
         # Lists of agents, and the pieces of a node such as (0, 1) that was split at its comma.
-        if ";" in text or text.count("(") != text.count(")") or text.startswith(("<", "[", "{")):
+        is_odd = ";" in text or text.count("(") != text.count(")") or text.startswith(("<", "[", "{"))
+        if is_odd and text not in listed:
             raise InputError(
                 f"{shown(text)} does not look like one agent; write two agents in each row, "
                 "or read the graph with networkx and pass that"

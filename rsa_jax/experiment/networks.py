@@ -7,7 +7,7 @@ from typing import Any
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.agent_names import agent_name, are_numbers, check_spellings, in_natural_order
-from rsa_jax.text import shown
+from rsa_jax.text import MISSING, shown
 
 ROLES = ("speaker", "listener")
 
@@ -26,7 +26,8 @@ def embed_network(values: dict[str, Any], given: dict[str, Any], folder: Path) -
     Returns where each row of a design came from.
     """
     topology = given.get("topology")
-    if hasattr(topology, "edges") or _is_table(topology) or "." in str(topology):
+    is_named = isinstance(topology, str) and "." not in topology
+    if hasattr(topology, "edges") or (_is_table(topology) and not is_named):
         given = given | {"edges": topology}
         del given["topology"]
     listed = _names(given.get("agents", values.get("agents")))
@@ -41,22 +42,17 @@ def embed_network(values: dict[str, Any], given: dict[str, Any], folder: Path) -
     elif (design := given.get("design")) is not None:
         values |= {"topology": given.get("topology", "design"), "edges": None}
         values["episodes"] = given.get("episodes")
-        if isinstance(design, str) or _is_table(design):
-            from rsa_jax.experiment.designs import read_design
-
-            values["design"], rows = read_design(_located(design, folder), listed)
-        if isinstance(values["design"], list | tuple):
-            meetings = [row for row in values["design"] if isinstance(row, Mapping)]
-            _find_agents(
-                values, given, design, [str(row[role]) for row in meetings for role in ROLES if role in row]
-            )
+        values["design"], rows = _design(design, folder, listed)
+        if _are_mappings(values["design"]):
+            players = [row[role] for row in values["design"] for role in ROLES if row.get(role)]
+            _find_agents(values, given, design, players)
     _match_lists_to_agents(values)
     return rows
 
 
 def _is_table(source: Any) -> bool:
     """Whether this is a path or a DataFrame. Asking for its columns spares the import of pandas."""
-    return isinstance(source, Path) or hasattr(source, "columns")
+    return isinstance(source, str | Path) or hasattr(source, "columns")
 
 
 def _located(source: Any, folder: Path) -> Any:
@@ -64,26 +60,45 @@ def _located(source: Any, folder: Path) -> Any:
 
 
 def _edges(source: Any, folder: Path, listed: Collection[str]) -> list[tuple[str, str]]:
-    if isinstance(source, str) or _is_table(source):
+    if _is_table(source):
         from rsa_jax.experiment.edge_lists import read_edges
 
         return read_edges(_located(source, folder), listed)
     pairs = source.edges() if hasattr(source, "edges") else source
     if not isinstance(pairs, Iterable):
         raise InputError(f"edges = {shown(source)}: should be pairs of agents, a file or a networkx graph")
-    return [_pair(each, listed, from_graph=pairs is not source) for each in pairs]
+    return [_pair(each, listed) for each in pairs]
 
 
-def _pair(edge: Any, listed: Collection[str], from_graph: bool) -> tuple[str, str]:
+def _pair(edge: Any, listed: Collection[str]) -> tuple[str, str]:
     """Two agents, which a weight or networkx's attributes may follow."""
     parts = list(edge) if isinstance(edge, Iterable) and not isinstance(edge, str | Mapping) else []
     is_pair = len(parts) == 2 or (len(parts) == 3 and isinstance(parts[2], Number | Mapping))
-    # NaN, which is a gap, differs from itself.
-    if not is_pair or not all(
-        from_graph or (isinstance(end, str | Number) and end == end) for end in parts[:2]
-    ):
+    has_gap = any(end is None or (not isinstance(end, str) and str(end) in MISSING) for end in parts[:2])
+    if has_gap or not is_pair:
         raise InputError(f"edges: {shown(edge)} should be a pair of agents")
     return agent_name(parts[0], listed), agent_name(parts[1], listed)
+
+
+def _design(source: Any, folder: Path, listed: Collection[str]) -> tuple[Any, list[str] | None]:
+    """The rows, and where each came from. What is no list of rows is left for the schema to refuse."""
+    if _is_table(source):
+        from rsa_jax.experiment.designs import read_design
+
+        return read_design(_located(source, folder), listed)
+    if not _are_mappings(source):
+        return source, None
+    return [
+        {
+            key: agent_name(value, listed) if key in ROLES and value is not None else value
+            for key, value in row.items()
+        }
+        for row in source
+    ], None
+
+
+def _are_mappings(rows: Any) -> bool:
+    return isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)
 
 
 def _find_agents(values: dict[str, Any], given: dict[str, Any], source: Any, mentioned: list[str]) -> None:
@@ -92,7 +107,7 @@ def _find_agents(values: dict[str, Any], given: dict[str, Any], source: Any, men
     if "agents" in given or not names:
         return
     is_graph, current = hasattr(source, "edges"), values.get("agents")
-    if is_graph or isinstance(source, str) or _is_table(source):
+    if is_graph or _is_table(source):
         # The experiment's own order stands if its lists of values were written for these very agents.
         stands = _per_agent_list(values) and not _per_agent_list(given) and _names(current) == set(names)
     else:
@@ -115,7 +130,10 @@ def _covers(agents: Any, names: list[str]) -> bool:
 
 def _per_agent_list(keys: Mapping[str, Any]) -> str | None:
     """The first key that has a value for each agent, in the agents' order."""
-    if isinstance(keys.get("communities"), list | tuple):
+    grid = keys.get("grid")
+    swept = grid.get("communities") if isinstance(grid, Mapping) else None
+    settings = [keys.get("communities"), *(swept if isinstance(swept, list | tuple) else ())]
+    if any(isinstance(each, list | tuple) for each in settings):
         return "communities"
     vary = keys.get("vary")
     for name, variation in vary.items() if isinstance(vary, Mapping) else ():

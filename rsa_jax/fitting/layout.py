@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rsa_jax.corpora.cells import MISSING
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.world import World
 from rsa_jax.fitting.reading import MEETING, Records
 from rsa_jax.fitting.replaying import NO_RESPONSE, Moves, Played
 from rsa_jax.inference.belief import HIDDEN, Horizon
 from rsa_jax.runner.structure import Structure
-from rsa_jax.text import WHOLE_FLOAT
+from rsa_jax.text import MISSING, plain_id
 
 TIME_OUTS = (*MISSING, "timed_out")
 MOST_CELLS = 2**27
@@ -144,7 +143,7 @@ def _number(records: Records, world: World) -> tuple[World, dict[str, np.ndarray
     contexts = {context: number for number, context in enumerate(world.contexts)}
 
     def object_index(text: str) -> int:
-        return world.object_index(text if text in world.objects else re.sub(WHOLE_FLOAT, r"\1", text))
+        return world.object_index(text if text in world.objects else plain_id(text))
 
     def context_index(text: str) -> int:
         if text in MISSING and len(world.contexts) > 1:

@@ -7,18 +7,21 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from rsa_jax.corpora.cells import MISSING, ROLES, flags, labels, phases, refuse, whole_numbers
+from rsa_jax.corpora.cells import ROLES, flags, labels, phases, refuse, whole_numbers
 from rsa_jax.corpora.columns import ALIASES, columns_called, expected_names, find_columns
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.results.result import Result
 from rsa_jax.results.storage import read_parts
 from rsa_jax.tabular import as_text_table, read_table, require_columns
+from rsa_jax.text import MISSING
 
 Data: TypeAlias = str | Path | pd.DataFrame | Result
 #: The columns that a replay reads besides those of a corpus, with their other names.
 EXTRA = {"context": ("option_set", "image_options"), "speaker_community": (), "listener_community": ()}
 NAMES = ("game", "episode", "block", "trial", "speaker", "listener", "target", "text", "response", *EXTRA)
 PLAYERS = ("speaker", "listener")
+#: The columns that can have no gaps.
+PLACING = ("game", "episode", "block", "trial", *PLAYERS)
 MEETING = ["run", "episode", "pair"]
 
 
@@ -111,15 +114,14 @@ def _parse(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, 
     if after.any():
         table = table[~after]
         notes.append(f"{after.sum():,} post-test descriptions are left out")
-    # A value that was filled down past a sheet's last trial leaves such rows.
-    is_filler = (table[[columns[name] for name in ("text", "target", "response")]] == "").all(axis="columns")
+    is_filler = _is_filler(table, columns)
     if is_filler.any():
         table = table[~is_filler]
         notes.append(f"{is_filler.sum():,} rows with no target, utterance or response are left out")
     if "role" in columns:
         heard = table[columns["role"]].str.lower().map(ROLES) == "listener"
         refuse(table, columns["role"], heard, "expected one row for each trial, the speaker's")
-    for name in ("game", "episode", "block", "trial", "speaker", "listener"):
+    for name in PLACING:
         if name in columns:
             is_gap = labels(table, columns[name], [""] if name in PLAYERS else MISSING).isna()
             refuse(table, columns[name], is_gap, f"each trial needs its {name}")
@@ -144,6 +146,13 @@ def _parse(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, 
     if rows["excluded"].any():
         notes.append(f"{rows['excluded'].sum():,} excluded trials are learned from, but not scored")
     return rows, notes
+
+
+def _is_filler(table: pd.DataFrame, columns: dict[str, str]) -> pd.Series:
+    """The rows that a value leaves when it is filled down past a sheet's last trial."""
+    played = table[[columns[name] for name in ("text", "target", "response")]]
+    placing = table[[columns[name] for name in PLACING if name in columns]]
+    return (played == "").all(axis="columns") & (placing == "").any(axis="columns")
 
 
 def _name_pairs(records: Records, has_listener: bool) -> None:
