@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from rsa_jax import forking  # noqa: F401  (It must be loaded before any fork.)
+
 # Imported on first use, so that the command line starts fast and validation needs no JAX.
 _HOMES = {
     "load": "experiment.loading",

@@ -1,7 +1,8 @@
 """The errors that users are meant to read: one line that names the cause."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class RsaJaxError(Exception):
@@ -23,3 +24,15 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     listed = ", ".join(names[:16]) + (", ..." if len(names) > 16 else "")
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {listed}"
     return InputError(f"unknown {kind} {name!r}; {hint}")
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Report a failure within a user's function as bad input."""
+    try:
+        yield
+    except RsaJaxError:
+        raise
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [""])[0]
+        raise InputError(f"the {name} function failed: {type(error).__name__}: {cause}") from error

@@ -12,12 +12,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError
-from rsa_jax.text import check_size, read_text
+from rsa_jax.text import read_text
 
-MOST_ROWS = 5_000_000
-MOST_COLUMNS = 16_384
-MOST_CELLS = 50_000_000
 QUOTING_HINT = 'write a quote inside a cell as "" and quote the whole cell'
 
 
@@ -32,13 +30,13 @@ class Row(NamedTuple):
 
 def read_delimited(path: str | PathLike[str]) -> str:
     text = read_text(path)
-    check_shape(path, rows=text.count("\n"))
+    limits.ROWS.check(text.count("\n"), path)
     return text
 
 
 def split_rows(text: str, delimiter: str, path: object = "", strict: bool = True) -> Iterator[Row]:
     """The rows of delimited text. Unless `strict`, they end quietly where the quoting breaks."""
-    check_shape(path, cells=text.count(delimiter))
+    limits.CELLS.check(text.count(delimiter), path)
     lines = re.findall(r".+\n?|\n", text)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     start = 0
@@ -94,13 +92,6 @@ def sheet_rows(path: str | PathLike[str]) -> list[Row]:
     ]
 
 
-def check_shape(path: object, *, rows: int = 0, columns: int = 0, cells: int = 0) -> None:
-    sizes = {"rows": (rows, MOST_ROWS), "columns": (columns, MOST_COLUMNS), "cells": (cells, MOST_CELLS)}
-    for things, (count, most) in sizes.items():
-        if count > most:
-            raise InputError(f"{path} has {count:,} {things}, more than the limit of {most:,}")
-
-
 def _quoted_na(written: list[str], delimiter: str, cells: list[str]) -> tuple[int, ...]:
     """The csv module does not say which cells were quoted, so mark them and see which ones change."""
     if not any('"NA"' in line for line in written):
@@ -123,10 +114,10 @@ def _are_separate_rows(written: list[str], delimiter: str, width: int) -> bool:
 
 def _first_sheet(path: str | PathLike[str]) -> list[list[object]]:
     with zipfile.ZipFile(path) as archive:
-        check_size(f"{path}, unpacked,", sum(member.file_size for member in archive.infolist()))
+        limits.FILE_BYTES.check(sum(member.file_size for member in archive.infolist()), f"{path}, unpacked")
     with pd.ExcelFile(path, engine="openpyxl") as workbook:
         sheet = workbook.book.worksheets[0]
-        check_shape(path, cells=(sheet.max_row or 0) * (sheet.max_column or 0))
+        limits.CELLS.check((sheet.max_row or 0) * (sheet.max_column or 0), path)
         frame = pd.read_excel(workbook, header=None, dtype=object, na_filter=False)
         values = frame.to_numpy().tolist()
         if frame.isna().any(axis=None):

@@ -1,4 +1,4 @@
-"""Tables in files: reading them as people save them, and writing them safely."""
+"""Reading tables as people save them."""
 
 import math
 import re
@@ -6,17 +6,13 @@ import statistics
 from collections.abc import Iterable
 from itertools import islice
 from os import PathLike
-from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv as pa_csv
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError
-from rsa_jax.rows import Row, check_shape, is_workbook, read_delimited, sheet_rows, split_rows
+from rsa_jax.rows import Row, is_workbook, read_delimited, sheet_rows, split_rows
 from rsa_jax.text import NUMBER, shown
 
 DELIMITERS = (",", "\t", ";")
@@ -25,11 +21,6 @@ LISTED_COLUMNS = 40
 ROW_NAME_HEADER = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
 GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 POINTED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
-# Leading apostrophes are part of the pattern so that the escape can be undone.
-FORMULA = r"('*[=+\-@\t\r])"
-# In a table of one column, an empty line is a missing value.
-WRITTEN = pa_csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
-QUOTED_CELL = re.compile(rb'(?:"[^"]*")+')
 
 
 def read_table(
@@ -123,42 +114,6 @@ def cell(table: pd.DataFrame, line: object, column: object) -> str:
     return f"{table.attrs.get('path', 'the table')}, line {line}, column {column!r}"
 
 
-def write_csv(frame: pd.DataFrame, file: str | PathLike[str] | BinaryIO, *, header: bool = True) -> None:
-    """Write UTF-8 CSV to a path, or add it to an open binary file.
-
-    Floats keep every bit. Text is always quoted, and gets a leading apostrophe where a
-    spreadsheet would take it for a formula.
-    """
-    names = _escape(pa.array([str(name) for name in frame.columns], pa.string())).to_pylist()
-    table = pa.table([_to_arrow(column) for _, column in frame.items()], names=names)
-    options = pa_csv.WriteOptions(include_header=header, batch_size=16_384)
-    pa_csv.write_csv(table, str(file) if isinstance(file, PathLike) else file, options)
-
-
-def read_written_csv(path: str | PathLike[str], floats: Iterable[str] = ()) -> pd.DataFrame:
-    """What `write_csv` wrote. `floats` names the columns that are so even if whole or empty throughout."""
-    try:
-        content = Path(path).read_bytes()
-        # Arrow would take the quoted text "007" for a number, so find the types with all text blanked out.
-        kinds = _parse_written(QUOTED_CELL.sub(b"x", content), {}).schema.types
-        header = pa_csv.open_csv(pa.BufferReader(content), parse_options=WRITTEN).schema.names
-        texts = {name: kind for name, kind in zip(header, kinds, strict=True) if pa.types.is_string(kind)}
-        numbers = _escape(pa.array(list(floats), pa.string())).to_pylist()
-        table = _parse_written(content, dict.fromkeys(numbers, pa.float64()) | texts)
-        names = _unescape(pa.array(table.column_names, pa.string())).to_pylist()
-    except (ValueError, OSError) as error:
-        raise InputError(f"{path} is not a table that rsa-jax wrote: {str(error).splitlines()[0]}") from None
-    columns = [_unescape(each) if pa.types.is_string(each.type) else each for each in table.columns]
-    return pa.table(columns, names=names).to_pandas()
-
-
-def _parse_written(content: bytes, types: dict[str, pa.DataType]) -> pa.Table:
-    converting = pa_csv.ConvertOptions(
-        column_types=types, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
-    )
-    return pa_csv.read_csv(pa.BufferReader(content), None, WRITTEN, converting)
-
-
 def _as_text(values: pd.Series) -> pd.Series:
     if values.dtype == object:
         values = values.map(
@@ -213,7 +168,8 @@ def _has_unheaded_row_names(names: list[str], body: list[Row]) -> bool:
 
 def _rectangle(rows: list[Row], first: list[str], path: object, r_missing: bool) -> pd.DataFrame:
     width, least = len(first), _span(first)
-    check_shape(path, columns=width, cells=len(rows) * width)
+    limits.COLUMNS.check(width, path)
+    limits.CELLS.check(len(rows) * width, path)
     grid = np.full((len(rows), width), "", object)
     for number, (line, cells, _, _) in enumerate(rows):
         if len(cells) < least or any(cells[width:]):
@@ -248,27 +204,3 @@ def _name_columns(
             raise InputError(f"{path} has two columns named {shown(name)}")
         kept[name] = position
     return frame[list(kept.values())].set_axis(list(kept), axis="columns")
-
-
-def _escape(text: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(text, f"^{FORMULA}", r"'\1")
-
-
-def _unescape(text: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(text, f"^'{FORMULA}", r"\1")
-
-
-def _to_arrow(column: pd.Series) -> pa.Array:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        codes = column.cat.codes.to_numpy()
-        return _to_arrow(column.cat.categories.to_series()).take(pa.array(codes, mask=codes < 0))
-    try:
-        values = pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        values = None
-    if values is None or pa.types.is_nested(values.type):
-        values = pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
-    if pa.types.is_floating(values.type):
-        return values.cast(pa.float64())
-    is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-    return _escape(values) if is_text else values

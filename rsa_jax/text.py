@@ -4,9 +4,9 @@ import re
 from os import PathLike
 from pathlib import Path
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError
 
-MOST_BYTES = 250 * 10**6
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 FLOAT_SPELLING = re.compile(r"-?\d{1,15}(\.0+|(\.\d{1,20})?[eE]\+\d\d?)", re.ASCII)
 # How R, pandas, Excel and people leave a gap.
@@ -17,7 +17,7 @@ SHOWN_CHARACTERS = 60
 
 def read_text(path: str | PathLike[str]) -> str:
     try:
-        check_size(path, Path(path).stat().st_size)
+        limits.FILE_BYTES.check(Path(path).stat().st_size, path)
         return Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
@@ -26,11 +26,6 @@ def read_text(path: str | PathLike[str]) -> str:
         ) from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def check_size(path: object, size: int) -> None:
-    if size > MOST_BYTES:
-        raise InputError(f"{path} holds {size:,} bytes, more than the limit of {MOST_BYTES // 10**6} MB")
 
 
 def plain_id(text: str) -> str:

@@ -19,7 +19,8 @@ from rsa_jax.errors import ComputeError, InputError
 from rsa_jax.experiment.world import World
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
-from rsa_jax.tabular import read_table, require_columns, write_csv
+from rsa_jax.tabular import read_table, require_columns
+from rsa_jax.written_csv import write_csv
 
 WORDS, TRIALS, BLOCK = 16, 96, 16
 SHOWN = [f"object{number}name" for number in (1, 2, 3, 4)]

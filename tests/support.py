@@ -1,10 +1,14 @@
+import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "rsa_jax"]
@@ -36,3 +40,31 @@ def command(*arguments, cwd=None, **environment):
         cwd=cwd,
         env=os.environ | environment,
     )
+
+
+def in_process(*arguments):
+    """The exit status, output and errors of a command, without the cost of a new process."""
+    from rsa_jax.cli import app, fit, simulation
+
+    output, errors = io.TextIOWrapper(io.BytesIO(), write_through=True), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["rsa-jax", *map(str, arguments)]),
+        mock.patch.object(simulation, "starting", nullcontext),
+        mock.patch.object(fit, "starting", nullcontext),
+        redirect_stdout(output),
+        redirect_stderr(errors),
+        pytest.raises(SystemExit) as stop,
+    ):
+        app.main()
+    return stop.value.code, output.buffer.getvalue().decode(), errors.getvalue()
+
+
+def study(folder, factor):
+    """An experiment file whose measure reads a constant from a second module."""
+    folder.mkdir(exist_ok=True)
+    (folder / "helper.py").write_text(f"FACTOR = {factor}\n")
+    (folder / "mine.py").write_text(
+        "from helper import FACTOR\ndef scaled(games):\n    return FACTOR * games.length\n"
+    )
+    (folder / "mine.toml").write_text('measures = ["mine:scaled"]\nruns = 20\n')
+    return folder / "mine.toml"

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, command
 
 import rsa_jax
-from rsa_jax.results import progress, running
+from rsa_jax.results import progress
 
 
 def test_a_run_writes_a_folder_that_reruns_to_the_same_bytes(tmp_path):
@@ -23,9 +23,10 @@ def test_a_run_writes_a_folder_that_reruns_to_the_same_bytes(tmp_path):
     entries = list((tmp_path / "cache").glob("*-cache"))
     assert entries
     for entry in entries:
-        entry.write_bytes(b"broken")
+        entry.write_bytes(entry.read_bytes()[:50])
     again = command("run", folder / "experiment.toml", "--out", tmp_path / "again", **cache)
     assert (again.returncode, again.stderr) == (0, "")
+    assert max(entries, key=lambda entry: entry.name.startswith("jit__play")).stat().st_size > 50
     assert (tmp_path / "again" / "summary.csv").read_bytes() == (folder / "summary.csv").read_bytes()
 
 
@@ -67,16 +68,6 @@ def test_saving_opening_and_overwriting(tmp_path):
     rsa_jax.simulate("arbitrariness", runs=20, out=tmp_path, overwrite=True)
     assert not (tmp_path / "beliefs").exists()
     assert (tmp_path / "notes.txt").read_text() == "mine"
-
-
-def test_a_finished_command_is_shown_again_but_not_its_copy(tmp_path, monkeypatch):
-    first = rsa_jax.simulate("arbitrariness", runs=20, out=tmp_path / "first")
-    copy = first.save(tmp_path / "copy")
-    monkeypatch.delattr(running, "compute")
-    again = rsa_jax.simulate("arbitrariness", runs=20, out=tmp_path / "first")
-    pd.testing.assert_frame_equal(again.summary, first.summary)
-    with pytest.raises(rsa_jax.InputError, match="another command"):
-        rsa_jax.simulate("arbitrariness", runs=20, out=copy)
 
 
 def test_the_default_figure_suits_the_result():

@@ -11,7 +11,7 @@ from rsa_jax import corpora
 from rsa_jax.cli.analyze import analyze as analyze_command
 from rsa_jax.corpora.analysis import analyze
 from rsa_jax.errors import RsaJaxError
-from rsa_jax.tabular import write_csv
+from rsa_jax.written_csv import write_csv
 
 CHAT = """team,group,round,target,role,player,text,correct
 1,=near,1,cat,speaker,a,the tall cat,TRUE

@@ -197,7 +197,7 @@ def test_a_crowds_alignment_needs_no_list_of_its_pairs():
     tracemalloc.stop()
     assert means[["alignment_within", "alignment_across"]].to_numpy().tolist() == [[0, 0.5]]
     assert peak < 30e6  # Less than a byte for each pair.
-    with pytest.raises(InputError, match="limit of 10,000 speakers"):
+    with pytest.raises(InputError, match="speakers in one game are more than the limit of 10,000"):
         corpora.mean_alignment(crowd(10_002))
 
 

@@ -1,7 +1,5 @@
 """Estimates against closed forms for a coin-tossing speaker, and against the truth behind simulated games."""
 
-import sys
-from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -11,10 +9,9 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import optimize, stats
+from support import in_process
 
 import rsa_jax
-from rsa_jax.cli import app
-from rsa_jax.cli import fit as command
 from rsa_jax.errors import InputError
 from rsa_jax.fitting import likelihood
 from rsa_jax.fitting.estimation import _stretched
@@ -208,34 +205,21 @@ def test_a_grid_is_searched_until_its_best_setting_stays(tops, best, settled):
     assert (peak.values.item(), not peak.problem) == (best, settled)
 
 
-@pytest.fixture
-def run_command(monkeypatch, capsys):
-    monkeypatch.setattr(command, "starting", nullcontext)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["rsa-jax", "fit", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            app.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_path, run_command):
+def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_path):
     (tmp_path / "run/trials").mkdir(parents=True)
     dyads[dyads["run"] <= DYADS].to_parquet(tmp_path / "run/trials/part-0000000.parquet")
     out = tmp_path / "fit"
     arguments = "chai-reduction", tmp_path / "run", "--free", ",".join(TRUTH), "--out", out
-    status, shown, _ = run_command(*arguments, "--folds", 2)
+    status, shown, _ = in_process("fit", *arguments, "--folds", 2)
     estimates = pd.read_csv(out / "estimates.csv", index_col="parameter")["estimate"].to_dict()
     assert status == 0 and "held-out" in shown and estimates == pytest.approx(TRUTH, rel=0.15)
     assert rsa_jax.load(out).discount == pytest.approx(estimates["discount"])
     assert (out / "figure.png").read_bytes().startswith(b"\x89PNG")
-    assert run_command(*arguments)[0] == 2
-    assert run_command(*arguments[:-1], tmp_path / "new" / "fit", "--folds", 1)[0] == 2
+    assert in_process("fit", *arguments)[0] == 2
+    assert in_process("fit", *arguments[:-1], tmp_path / "new" / "fit", "--folds", 1)[0] == 2
     assert not (tmp_path / "new").exists()
 
-    status, _, error = run_command(*arguments, "--steps", 1, "--overwrite")
+    status, _, error = in_process("fit", *arguments, "--steps", 1, "--overwrite")
     assert status == 1 and error.startswith("error: the fit did not converge") and error.count("\n") == 1
     assert pd.read_csv(out / "estimates.csv")["low"].isna().all() and not (out / "experiment.toml").exists()
 

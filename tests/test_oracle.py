@@ -55,13 +55,20 @@ def numbers(names):
     return tuple(int(name[1:]) - 1 for name in names.split())
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_simulated_choices_have_the_oracles_chances(seed):
-    experiment = random_model(seed)
+# With this many partners, the game archives what an agent knows of each.
+CROWDS = [
+    {"agents": 7, "topology": "mixing", "episodes": 12, "pooling": "none", "discount": 0.9},
+    {"agents": 6, "topology": "round-robin", "episodes": 5, "pooling": "none"},
+]
+
+
+@pytest.mark.parametrize(("seed", "changes"), [*((seed, {}) for seed in range(8)), *enumerate(CROWDS)])
+def test_simulated_choices_have_the_oracles_chances(seed, changes):
+    experiment = rsa_jax.load(random_model(seed), **changes)
     result, blank = rsa_jax.simulate(experiment, runs=3, seed=seed), Oracle(experiment)
     beliefs = result.beliefs.set_index(["run", "episode", "trial", "agent"]).sort_index()["meaning"]
     for run, trials in result.trials.groupby("run"):
-        agents = {number: copy.deepcopy(blank, {id(blank.cache): blank.cache}) for number in range(1, 5)}
+        agents = {number: copy.deepcopy(blank, {id(blank.cache): blank.cache}) for number in range(1, 8)}
         for t in trials.itertuples():
             context, (target,), (response,) = numbers(t.context), numbers(t.target), numbers(t.response)
             utterance = blank.names.index(t.utterance)

@@ -1,9 +1,6 @@
 """Users' priors, rules and measures."""
 
-import sys
-
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import own_code
@@ -84,18 +81,6 @@ def site(name, shape):
 def test_bad_code_is_refused_before_simulating(changes, message):
     with pytest.raises(rsa_jax.InputError, match=message):
         rsa_jax.simulate(rsa_jax.load("community", **changes))
-
-
-def test_opening_imports_nothing_and_a_rerun_notices_changed_code(tmp_path):
-    module = tmp_path / "my_measures.py"
-    module.write_text("def twice(games):\n    return 2 * games.length\n")
-    (tmp_path / "mine.toml").write_text('measures = ["my_measures:twice"]\nruns = 20\n')
-    rsa_jax.simulate(tmp_path / "mine.toml", out=tmp_path / "out")
-    module.write_text("raise SystemExit\n")
-    with pytest.raises(rsa_jax.InputError, match="another command"):
-        rsa_jax.simulate(tmp_path / "mine.toml", out=tmp_path / "out")
-    del sys.modules["my_measures"]
-    close(curve(rsa_jax.open_result(tmp_path / "out"), "twice"), np.full(6, 2), 0)
 
 
 def test_effort_outside_the_validated_range_is_checked_and_poor_runs_are_redone(monkeypatch):

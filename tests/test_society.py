@@ -5,12 +5,14 @@ from collections import Counter
 
 import networkx
 import numpy as np
+import pandas as pd
 import pytest
 from support import close, curve, within_error
 
 import rsa_jax
 from rsa_jax.experiment.society import build_society
 from rsa_jax.game.pairings import draw_pairs
+from rsa_jax.runner import plan
 
 
 def meetings(run=0, **keys):
@@ -132,6 +134,21 @@ def test_meeting_again_resumes_a_belief_and_counts_nothing_twice():
         rsa_jax.load(experiment, inference="particles", effort=32_768), [first, other, again], "c"
     )
     close(apart.lexicon, exact.lexicon, 0.08)
+
+
+def test_archived_partners_are_pooled_as_those_in_memory_are(monkeypatch):
+    keys = {
+        "agents": 6,
+        "communities": 2,
+        "topology": "mixing",
+        "episodes": 9,
+        "blocks": 1,
+        "unknown_from": 5,
+    }
+    experiment = rsa_jax.load("community", **keys, alpha=3, effort=1024, record=["probabilities"], runs=1)
+    archived = rsa_jax.simulate(experiment).trials
+    monkeypatch.setattr(plan, "FEW_PARTNERS", 9)
+    pd.testing.assert_frame_equal(archived, rsa_jax.simulate(experiment).trials, atol=2e-3)
 
 
 def brute_force_membership(experiment, history):

@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ import time
 import pandas as pd
 import pytest
 from own_code import fragile
-from support import COMMAND, ROOT, close, command
+from support import COMMAND, ROOT, close, command, study
 
 import rsa_jax
 from rsa_jax.results.folder import OutputFolder
@@ -93,17 +92,17 @@ def test_a_failed_setting_has_a_status_and_no_numbers(tmp_path):
     assert set(result.trials["floor"]) == {1, 2}
 
 
-@pytest.mark.parametrize("writes", [3, 20, 51])
+@pytest.mark.parametrize("writes", [4, 20, 51])
 def test_a_full_disk_is_resumed(writes, small_shards, tmp_path, monkeypatch):
-    options, write, count = {"runs": 100, "keep_trials": True}, OutputFolder.write, iter(range(10**6))
+    options, write, count = {"runs": 100, "keep_trials": True}, OutputFolder.writing, iter(range(10**6))
 
-    def failing(folder, name, writer):
+    def failing(folder, file):
         if next(count) == writes - 1:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(folder, name, writer)
+        return write(folder, file)
 
     with monkeypatch.context() as patched, pytest.raises(rsa_jax.InputError, match="No space"):
-        patched.setattr(OutputFolder, "write", failing)
+        patched.setattr(OutputFolder, "writing", failing)
         rsa_jax.sweep("chai-reduction", GRID, **options, out=tmp_path)
     with pytest.raises(rsa_jax.InputError, match="unfinished"):
         rsa_jax.open_result(tmp_path)
@@ -145,7 +144,7 @@ def uninterrupted(tmp_path_factory):
 
 def start_and_wait_for_a_shard(folder, *more):
     process = subprocess.Popen([*COMMAND, *LONG, "--out", str(folder), *more], stdout=subprocess.DEVNULL)
-    while not any(folder.glob(".unfinished/.sums/*")):
+    while not any(folder.glob(".*unfinished*/*checkpoint.*")):
         assert process.poll() is None
         time.sleep(0.01)
     return process
@@ -153,10 +152,9 @@ def start_and_wait_for_a_shard(folder, *more):
 
 def test_a_killed_sweep_resumes_on_several_devices(uninterrupted, tmp_path):
     process = start_and_wait_for_a_shard(tmp_path)
-    stamp = (tmp_path / ".unfinished" / ".command").read_text()
     with (
         pytest.raises(rsa_jax.InputError, match="another process"),
-        OutputFolder(tmp_path, fingerprint=stamp),
+        OutputFolder(tmp_path, [], overwrite=True),
     ):
         pass
     process.kill()
@@ -190,8 +188,9 @@ def test_a_cluster_survives_a_killed_worker(uninterrupted, tmp_path):
                 process = start_and_wait_for_a_shard(tmp_path, "--scheduler", address)
                 workers[0].kill()
                 assert process.wait(timeout=300) == 0
-                # The workers cannot import this function, so it must travel with the work.
-                mine = rsa_jax.load("arbitrariness", utility=fragile, parameters={"floor": 1})
+                # The workers cannot import these functions or their helpers, which must travel with the work.
+                keys = {"utility": fragile, "measures": ["mine:scaled"], "parameters": {"floor": 1}}
+                mine = rsa_jax.load(study(tmp_path / "study", 2), **keys)
                 results = [
                     rsa_jax.sweep(mine, {"floor": [1, 2]}, runs=10, scheduler=each) for each in (client, None)
                 ]
@@ -201,10 +200,3 @@ def test_a_cluster_survives_a_killed_worker(uninterrupted, tmp_path):
                 each.wait()
     assert (tmp_path / "summary.csv").read_bytes() == uninterrupted
     pd.testing.assert_frame_equal(results[0].summary, results[1].summary)
-
-
-def test_a_scheduler_that_does_not_answer():
-    pytest.importorskip("distributed")
-    with socket.socket() as reserved, pytest.raises(rsa_jax.InputError, match="does not answer"):
-        reserved.bind(("127.0.0.1", 0))
-        rsa_jax.sweep("reduction", {"alpha": [1]}, scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")

@@ -4,19 +4,13 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from rsa_jax.errors import InputError
-from rsa_jax.tabular import (
-    parse_number,
-    parse_numbers,
-    read_table,
-    read_written_csv,
-    require_columns,
-    write_csv,
-)
+from rsa_jax.tabular import parse_number, parse_numbers, read_table, require_columns
+from rsa_jax.written_csv import read_written_csv, write_csv
 
 
 @pytest.fixture
@@ -113,16 +107,16 @@ def test_only_an_unquoted_na_is_missing(read):
 def test_sizes_past_a_limit_name_it(read, tmp_path):
     with pytest.raises(InputError, match="line 2: a cell is longer than the limit of 131,072"):
         read("game,text\n1," + "a" * 2_000_000)
-    with pytest.raises(InputError, match="rows, more than the limit of 5,000,000"):
+    with pytest.raises(InputError, match="rows in a table are more than the limit of 5,000,000"):
         read("\n" * 5_000_001)
-    with pytest.raises(InputError, match="columns, more than the limit of 16,384"):
+    with pytest.raises(InputError, match="columns in a table are more than the limit of 16,384"):
         read("a" + "," * 20_000)
     for digits in ("9" * 5000, "9" * 100_000 + "x"):
         with pytest.raises(InputError, match=r"expected a number, found '9{50,60}\.\.\.$"):
             parse_number(digits)
     with (tmp_path / "sparse.csv").open("wb") as file:
         file.truncate(251 * 10**6)
-    with pytest.raises(InputError, match="limit of 250 MB"):
+    with pytest.raises(InputError, match="limit of 250,000,000"):
         read_table(tmp_path / "sparse.csv")
 
 
@@ -157,7 +151,7 @@ def test_broken_and_vast_workbooks_name_the_cause(tmp_path):
     book = Workbook()
     book.active["A1"] = book.active["XFD1000000"] = "far"
     book.save(tmp_path / "book.xlsx")
-    with pytest.raises(InputError, match="cells, more than the limit of 50,000,000"):
+    with pytest.raises(InputError, match="cells in a table are more than the limit of 50,000,000"):
         read_table(tmp_path / "book.xlsx")
 
 
@@ -233,7 +227,6 @@ def test_pieces_append_and_formulas_stay_text():
     assert rows == [["word", "change"], ["'=A1", "-1.5"], ["'+1", "2.5"], ["'@x", "0.5"], ["3", "0.5"]]
 
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 PIECES = [*',;\t"\n\n\r 1a\0\ufeff', "NA", '"NA"', "game", "text", "Unnamed: 0"]
 
 
@@ -242,7 +235,6 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("properties") / "table.csv"
 
 
-@seeded
 @given(
     content=st.binary()
     | (st.text() | st.lists(st.sampled_from(PIECES), min_size=5).map("".join)).map(str.encode),
@@ -294,7 +286,6 @@ def frames(draw):
     return pd.DataFrame(columns)
 
 
-@seeded
 @given(frame=frames())
 @example(frame=pd.DataFrame({text: [text] for text in LOOKALIKES}))
 def test_what_is_written_reads_back_the_same(scratch, frame):

@@ -1,5 +1,6 @@
 """The `analyze` command."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +16,9 @@ SHOWN_ROWS = 48
 
 def analyze(
     context: typer.Context,
-    corpus: Annotated[Path, typer.Argument(help="A refbank folder, or a CSV or TSV file of messages.")],
+    corpus: Annotated[
+        Path, typer.Argument(help="A refbank folder, or a CSV, TSV or .xlsx file of messages.")
+    ],
     out: Out = None,
     overwrite: Overwrite = False,
     by: Annotated[
@@ -71,7 +74,10 @@ def analyze(
         listener_role=listener_role,
         trials_per_block=trials_per_block,
     )
-    folder = result.save(out or default_folder(corpus.resolve().stem, overwrite), overwrite=overwrite)
+    out = (
+        out or default_folder(corpus.resolve().stem, partial(result.output_folder, overwrite=overwrite)).path
+    )
+    folder = result.save(out, overwrite=overwrite)
     typer.echo(f"{_overview(result)}\n\nwritten to {folder}")
 
 

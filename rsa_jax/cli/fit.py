@@ -1,6 +1,8 @@
 """The `fit` command."""
 
+import os
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +39,9 @@ COLUMNS = (
 def fit(
     options: typer.Context,
     experiment: Source,
-    data: Annotated[Path, Argument(help="A run's folder, or a CSV or TSV file with a row for each trial.")],
+    data: Annotated[
+        Path, Argument(help="A run's folder, or a CSV, TSV or .xlsx file with a row for each trial.")
+    ],
     free: Annotated[list[str], Option(metavar="NAME[,NAME...]", help="The parameters to estimate.")],
     out: Out = None,
     overwrite: Overwrite = False,
@@ -80,17 +84,15 @@ def fit(
     loaded = load_changed(experiment, changes)
     bounds = {name: _range(name, each) for name, each in assignments("--range", ranges).items()}
     model = Model(loaded, ",".join(free), lapse=lapse, ranges=bounds, engine=engine)
-    if not data.exists():
+    if not os.path.exists(data):
         raise InputError(f"no such file or folder: {data}")
-    out = out or default_folder(f"{loaded.name}-fit", overwrite)
-    if data.resolve() in (out.resolve(), out.resolve() / "trials") and (out / "trials").is_dir():
-        raise InputError(f"{out} holds the data; choose another folder for the fit")
     with starting():
         from rsa_jax.fitting import estimation
-        from rsa_jax.results.folder import OutputFolder
+        from rsa_jax.fitting.result import fit_folder, input_files
 
     warnings.simplefilter("ignore", estimation.ConvergenceWarning)
-    with OutputFolder(out, overwrite) as folder:
+    folder_at = partial(fit_folder, overwrite=overwrite, inputs=input_files(experiment, data))
+    with folder_at(out) if out else default_folder(f"{loaded.name}-fit", folder_at) as folder:
         result = estimation.fit(
             loaded,
             data,
@@ -107,7 +109,7 @@ def fit(
             seed=seed,
         )
         result.write(folder)
-    print(f"{result.report}\n\nwritten to {out}")
+    print(f"{result.report}\n\nwritten to {folder.path}")
     if not result.converged:
         raise ComputeError(f"the fit did not converge: {result.problem}")
 

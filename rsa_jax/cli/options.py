@@ -1,6 +1,7 @@
 """The options that commands share, and how they are read."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,7 @@ from rsa_jax.errors import InputError
 
 if TYPE_CHECKING:
     from rsa_jax.experiment.schema import Experiment
+    from rsa_jax.results.folder import OutputFolder
 
 Source = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's name or a TOML file.")]
 Changes = Annotated[
@@ -43,10 +45,11 @@ def load_changed(source: str, changes: list[str] | None, **options: Any) -> "Exp
     return load(source, **values | {name: value for name, value in options.items() if value is not None})
 
 
-def default_folder(name: str, overwrite: bool, fingerprint: str | None = None) -> Path:
-    """results/NAME, or the first of NAME-2, NAME-3, ... that holds no other command's results."""
-    from rsa_jax.results.folder import OutputFolder
-
-    stem = "".join(each if each.isalnum() or each == "_" else "-" for each in name)
-    paths = (Path("results", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
-    return next(path for path in paths if overwrite or not OutputFolder(path, fingerprint=fingerprint).taken)
+def default_folder(name: str, folder_at: Callable[[Path], "OutputFolder"]) -> "OutputFolder":
+    """results/NAME, or the first of NAME-2, NAME-3, ... that the command may write to."""
+    stem = "".join(each if each.isalnum() or each == "_" else "-" for each in name) or "experiment"
+    for number in itertools.count(1):
+        folder = folder_at(Path("results", stem if number == 1 else f"{stem}-{number}"))
+        if folder.overwrite or folder.is_available():
+            break
+    return folder

@@ -1,5 +1,6 @@
 """`list`, `show`, `run` and `sweep`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,7 +45,7 @@ def run(
 ) -> None:
     """Simulate an experiment, and write its summary, trials and figure."""
     loaded = load_changed(experiment, changes, runs=runs, seed=seed, exact=exact or None)
-    _execute(loaded, not loaded.grid, False, out, overwrite, None)
+    _execute(experiment, loaded, not loaded.grid, False, out, overwrite, None)
 
 
 def sweep(
@@ -75,10 +76,11 @@ def sweep(
         raise InputError("nothing to sweep; give --grid NAME=VALUES or --grid-file CSV")
     for name in loaded.grid.keys() & assignments("--set", changes).keys():
         raise InputError(f"{name} is both set and swept")
-    _execute(loaded, keep_trials, keep_runs, out, overwrite, scheduler)
+    _execute(experiment, loaded, keep_trials, keep_runs, out, overwrite, scheduler)
 
 
 def _execute(
+    source: str,
     experiment: "Experiment",
     trials: bool,
     runs: bool,
@@ -87,15 +89,19 @@ def _execute(
     scheduler: str | None,
 ) -> None:
     from rsa_jax.experiment.grid import expand
+    from rsa_jax.experiment.loading import source_files
 
-    expand(experiment)  # Refuses a bad grid before JAX is imported.
+    settings = expand(experiment)  # Refuses a bad grid before JAX is imported.
     with starting():
-        from rsa_jax.results.running import execute, fingerprint, kept_tables
+        from rsa_jax.results.running import result_in, saved_tables
+        from rsa_jax.results.streaming import job_folder
+        from rsa_jax.runner.job import Job
 
-    kept = kept_tables(experiment, trials, runs)
+    job, saved = Job(experiment, settings), saved_tables(experiment, trials, runs)
+    folder_at = partial(job_folder, job, saved, overwrite=overwrite, inputs=source_files(source))
     name = experiment.name + "-sweep" * bool(experiment.grid)
-    out = out or default_folder(name, overwrite, fingerprint(experiment, kept))
-    _report(execute(experiment, kept, out, overwrite, scheduler, None))
+    folder = folder_at(out) if out else default_folder(name, folder_at)
+    _report(result_in(folder, job, saved, scheduler, None))
 
 
 def _report(result: "Result") -> None:
@@ -105,7 +111,10 @@ def _report(result: "Result") -> None:
         print(f"{(status == 'ok').sum():,} of {len(status):,} settings computed")
     else:
         print(_wide(result.summary))
-    print(f"written to {result.path}")
+    if result.reused:
+        print(f"reused from {result.path}, where the same command had finished; --overwrite plays it again")
+    else:
+        print(f"written to {result.path}")
     if (status != "ok").any():
         failed = status[status != "ok"]
         raise ComputeError(

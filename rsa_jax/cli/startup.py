@@ -2,10 +2,14 @@
 
 import atexit
 import gc
+import importlib
 import os
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 
 @contextmanager
@@ -29,4 +33,25 @@ def _keep_compiled_kernels() -> None:
 
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("rsa_jax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
-    warnings.filterwarnings("ignore", message="Error (reading|writing) persistent compilation cache")
+    warnings.filterwarnings("ignore", message="Error writing persistent compilation cache")
+    warnings.filterwarnings("always", message="Error reading persistent compilation cache")
+    show = warnings.showwarning
+
+    def show_or_mend(message: Warning | str, *arguments: Any, **options: Any) -> None:
+        if not str(message).startswith("Error reading persistent compilation cache"):
+            show(message, *arguments, **options)
+        elif kernel := re.search(r"entry for '([\w.-]+)'", str(message)):
+            _remove_damaged(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]), kernel[1])
+
+    warnings.showwarning = show_or_mend
+
+
+def _remove_damaged(cache: Path, kernel: str) -> None:
+    """JAX compiles again after a damaged entry, but stores the result only once that entry is gone."""
+    for entry in cache.glob(f"{kernel}-{'[0-9a-f]' * 64}-cache"):
+        try:
+            # JAX has no public way to test an entry. If this one is ever missing, entries are only remade.
+            importlib.import_module("jax._src.compilation_cache").decompress_executable(entry.read_bytes())
+        except Exception:
+            with suppress(OSError):
+                entry.unlink()

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from rsa_jax import limits
 from rsa_jax.corpora import tagging
 from rsa_jax.corpora.corpus import Corpus
 from rsa_jax.corpora.entropy import entropy_test
+from rsa_jax.corpora.pair_counts import mean_alignment
 from rsa_jax.corpora.reading import read_corpus
 from rsa_jax.corpora.reduction import most_reduced, reduction_rates
-from rsa_jax.corpora.sharing import alignment, overlap, overlap_with_previous
+from rsa_jax.corpora.sharing import overlap, overlap_with_previous
 from rsa_jax.corpora.utterances import Tokenizer, content_words, words
 from rsa_jax.errors import InputError
 from rsa_jax.results import storage
+from rsa_jax.results.columns import joined
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.summary import TRIAL_MEASURES, summarize
 
@@ -34,6 +37,8 @@ class Analysis:
     name: str
     corpus: Corpus
     tables: Mapping[str, pd.DataFrame]
+    #: The file or folder that was read, which saving must not replace.
+    source: Path
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -61,9 +66,13 @@ class Analysis:
         measures = summary["measure"].mask(is_alone, "post_test_" + summary["measure"])
         return plot_summary(summary.assign(measure=measures), title=self.name)
 
+    def output_folder(self, path: str | PathLike[str], overwrite: bool) -> OutputFolder:
+        names = [*(f"{name}.csv" for name in self.tables), "trials", "report.txt", "figure.png"]
+        return OutputFolder(Path(path), names, overwrite, inputs=[self.source])
+
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the tables, the trials, the figure and the report."""
-        with OutputFolder(Path(folder), overwrite) as output:
+        with self.output_folder(folder, overwrite) as output:
             for name, table in self.tables.items():
                 storage.write_table(output, name, table)
             storage.write_part(output, "trials", 0, self.trials)
@@ -91,6 +100,7 @@ def analyze(
     """
     if permutations < 0 or seed < 0:
         raise InputError(f"permutations and seed cannot be negative, but are {permutations} and {seed}")
+    limits.PERMUTATIONS.check(permutations)
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     corpus = read_corpus(path, keep=[name for name in by if name != "target"], **layout)
     pipeline = tagging.load_pipeline(tagging.DEFAULT_MODEL) if tag else None
@@ -104,11 +114,9 @@ def analyze(
             measured += _grammar_measures(tagging.tag(messages, pipeline))
         for name, table in measured:
             if not table.empty:
-                pieces[name].append(
-                    pd.concat([pd.DataFrame(group, index=table.index), table], axis="columns")
-                )
+                pieces[name].append(pd.DataFrame(joined(group, dict(table.items()), "by_")))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in pieces.items()}
-    return Analysis(Path(path).resolve().name, corpus, tables)
+    return Analysis(Path(path).resolve().name, corpus, tables, Path(path).resolve())
 
 
 def _groups(
@@ -132,7 +140,7 @@ def _trial_measures(trials: pd.DataFrame, tokenize: Tokenizer) -> Iterator[tuple
     game = trials[trials["phase"] == "game"]
     yield "summary", summarize(game, measures={**TRIAL_MEASURES, **_each("listener_messages")})
     yield "summary", summarize(overlap_with_previous(game, tokenize=tokenize), measures=_each("overlap"))
-    aligned = alignment(game, tokenize=tokenize)
+    aligned = mean_alignment(game, tokenize=tokenize)
     yield "summary", summarize(aligned, measures=_each("alignment_within", "alignment_across"))
 
     # As in a simulation's summary, the post-test stands at the last episode and block.

@@ -8,10 +8,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import xlogy
 
+from rsa_jax import limits
 from rsa_jax.corpora.utterances import TIME, Tokenizer, spoken, word_counts, words
 from rsa_jax.errors import InputError
-
-MOST_PERMUTATIONS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def entropy_test(
     """
     if permutations < 1 or seed < 0:
         raise InputError("the entropy test needs at least 1 permutation and a seed from 0 up")
-    check_permutations(permutations)
+    limits.PERMUTATIONS.check(permutations)
     apart = ["target"] if per_target else []
     rows = spoken(trials, apart)
     if rows["run"].nunique() < 2:
@@ -72,11 +71,6 @@ def entropy_test(
             generator.shuffle(view)
         null[permutation] = mean_entropy(owners)
     return EntropyTest(observed, null)
-
-
-def check_permutations(permutations: int) -> None:
-    if permutations > MOST_PERMUTATIONS:
-        raise InputError(f"permutations is more than the limit of {MOST_PERMUTATIONS:,}")
 
 
 def _mean_entropy_of(counts: sparse.csr_array, owner_count: int) -> Callable[[np.ndarray], float]:

@@ -11,11 +11,10 @@ from collections.abc import Hashable, Sequence
 
 import pandas as pd
 
+from rsa_jax import limits
 from rsa_jax.corpora.sharing import utterances_and_partners
 from rsa_jax.corpora.utterances import TIME, Tokenizer, words
-from rsa_jax.errors import InputError
 
-MOST_SPEAKERS = 10_000
 MEASURES = ["alignment_within", "alignment_across"]
 
 
@@ -24,8 +23,7 @@ def mean_alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer 
     rows, partners = utterances_and_partners(trials, every)
     speakers = rows[["run", "speaker"]].drop_duplicates()
     speakers["number"] = speakers.groupby("run", observed=True).cumcount()
-    if (speakers["number"] >= MOST_SPEAKERS).any():
-        raise InputError(f"a game has more than the limit of {MOST_SPEAKERS:,} speakers; check its column")
+    limits.SPEAKERS.check(int(speakers["number"].to_numpy().max(initial=0)) + 1)
     partners_in = _partner_sets(partners, speakers)
     rows = rows.merge(speakers, how="left").sort_values("run", kind="stable")
     # A target that only one player describes makes no pair, but its block still has a mean.

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from rsa_jax import limits
 from rsa_jax.corpora.utterances import TIME, Tokenizer, spoken, word_counts, words
 from rsa_jax.errors import InputError
 
 DESCRIBER = ["run", "speaker", "target"]
-MOST_PAIRS = 20_000_000
 
 
 def overlap(trials: pd.DataFrame, *, tokenize: Tokenizer = words) -> pd.DataFrame:
@@ -58,10 +58,7 @@ def alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = wor
     latest = latest.dropna(subset="utterance").drop(columns="step")
 
     describers = latest.groupby(["run", *TIME, "target"], observed=True).size()
-    if (count := (describers * (describers - 1) // 2).sum()) > MOST_PAIRS:
-        raise InputError(
-            f"alignment would list {count:,} pairs, more than the limit of {MOST_PAIRS:,}; use mean_alignment"
-        )
+    limits.ALIGNED_PAIRS.check(int((describers * (describers - 1) // 2).sum()))
     pairs = latest.merge(latest.rename(columns={"speaker": "other", "utterance": "other_utterance"}))
     pairs = pairs[pairs["speaker"] < pairs["other"]].merge(partners, how="left", indicator="found")
     shared = _share_a_word(pairs["utterance"], pairs["other_utterance"], tokenize)

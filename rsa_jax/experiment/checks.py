@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import SDS, TRACED, Experiment, Variation
-from rsa_jax.experiment.society import Society, build_society, check_design, check_topology
+from rsa_jax.experiment.society import Society, build_society, check_design, check_topology, most_partners
 from rsa_jax.experiment.world import World, build_world, one_each
 
 #: For each kind of meaning, its conjunctions and its priors.
@@ -26,8 +28,6 @@ ENGINES = {
     "gaussian": ("bank", "lineage", "particles", "svi", "nuts"),
 }
 REINFORCEMENT_PARAMETERS = {"learning_rate": 1.0}
-MOST_TABLE_CELLS = 2**28
-MOST_TRIALS = 10**8
 
 
 def stage(experiment: Experiment) -> tuple[World, Society]:
@@ -44,8 +44,7 @@ def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
     if experiment.design:
         rows = design_rows or [f"design row {n}" for n in range(1, len(experiment.design) + 1)]
         check_design(experiment.design, rows, society, world)
-    if society.episodes * len(society.agents) * experiment.blocks > MOST_TRIALS:
-        raise InputError(f"one run would have more than {MOST_TRIALS:,} trials; lower episodes or blocks")
+    _check_sizes(experiment, world, society)
     _check_parameters(experiment)
     if experiment.agent == "rsa":
         _check_theory(experiment)
@@ -62,7 +61,7 @@ def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
         _check_exact(experiment, society)
 
 
-def limits(experiment: Experiment, name: str) -> tuple[float, float]:
+def value_range(experiment: Experiment, name: str) -> tuple[float, float]:
     """The least and greatest value of a numeric parameter in this model."""
     objects = experiment.objects if isinstance(experiment.objects, int) else len(experiment.objects)
     if name == "bias" and experiment.prior == "binned":
@@ -80,7 +79,7 @@ def limits(experiment: Experiment, name: str) -> tuple[float, float]:
 
 
 def check_number(experiment: Experiment, name: str, value: Any) -> None:
-    low, high = limits(experiment, name)
+    low, high = value_range(experiment, name)
     if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
         raise InputError(f"{name} = {value!r} must be a number from {low:.4g} to {high:.4g} in this model")
 
@@ -116,15 +115,38 @@ def applies(experiment: Experiment, name: str) -> bool:
 
 def check_table_size(world: World, lexicons: int) -> None:
     objects = len(world.objects)
-    if (
+    limits.TABLE_CELLS.check(
         lexicons * len(world.contexts) * len(world.utterance_words) * objects * (2 * objects + 4)
-        > MOST_TABLE_CELLS
-    ):
-        count = f"{lexicons:,}" if lexicons < 10**12 else f"about 10^{math.log10(lexicons):.0f}"
-        raise InputError(
-            f"the lexicon space is too big to hold: {count} lexicons; "
-            "use fewer words, objects or contexts, or a continuous prior (beta or gaussian)"
+    )
+
+
+def _check_sizes(experiment: Experiment, world: World, society: Society) -> None:
+    limits.NAME_BYTES.check(len(experiment.name.encode(errors="replace")))
+    limits.EPISODES.check(max(society.episodes, experiment.contact_from, experiment.unknown_from or 1))
+    blocks, block_size = episode_shape(experiment, world)
+    limits.BLOCKS.check(society.episodes * blocks)
+    pairs = len(society.agents) // 2
+    limits.TRIALS.check(society.episodes * pairs * blocks * block_size)
+    if experiment.agent == "rsa" and society.episodes > 1:
+        # A count of each possible observation, and a Gaussian message to each community.
+        record = 2 * len(world.contexts) * len(world.utterances) * len(world.objects)
+        if experiment.prior == "gaussian":
+            record += max(2, len(society.communities)) * (min(32, math.prod(world.shape)) + 1) ** 2
+        limits.REMEMBERED.check(len(society.agents) * most_partners(experiment, society) * record)
+    if experiment.effort and applies(experiment, "effort"):
+        limits.EFFORT.check(experiment.effort)
+        if experiment.prior in ("beta", "gaussian") and experiment.inference != "svi":
+            limits.SAMPLED_CELLS.check(experiment.effort * len(world.utterances) * len(world.objects))
+
+
+def episode_shape(experiment: Experiment, world: World) -> tuple[int, int]:
+    """The blocks in an episode, and the trials in a block. An uneven design is padded to its largest."""
+    if experiment.design and experiment.design[0].block:
+        trials = Counter(
+            (row.episode, frozenset((row.speaker, row.listener)), row.block) for row in experiment.design
         )
+        return max(row.block or 1 for row in experiment.design), max(trials.values())
+    return experiment.blocks, len(world.objects) if experiment.targets in ("ordered", "shuffled") else 1
 
 
 def _check_parameters(experiment: Experiment) -> None:

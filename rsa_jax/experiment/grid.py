@@ -2,22 +2,44 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.experiment.checks import applies, check_number
-from rsa_jax.experiment.code import reference
-from rsa_jax.experiment.loading import TABLES, apply_changes, build, parse_value, plain
+from rsa_jax.experiment.checks import applies, check_number, episode_shape
+from rsa_jax.experiment.loading import (
+    TABLES,
+    UNSET,
+    apply_changes,
+    build,
+    check_value,
+    grid_labels,
+    parse_value,
+    plain,
+)
 from rsa_jax.experiment.schema import Experiment, is_code
+from rsa_jax.experiment.society import build_society
+from rsa_jax.experiment.world import build_world
 
 #: Keys that describe the whole job, not one setting.
-UNSWEEPABLE = (*TABLES, "name", "description", "runs", "seed", "exact", "record", "measures", "grid_mode")
-MOST_SETTINGS = 50_000_000
+UNSWEEPABLE = (
+    *TABLES,
+    "name",
+    "description",
+    "runs",
+    "seed",
+    "exact",
+    "record",
+    "measures",
+    "code_folder",
+    "grid_mode",
+)
 
 
 @dataclass(frozen=True)
@@ -33,67 +55,150 @@ class Settings:
     def __len__(self) -> int:
         return len(self.structure)
 
+    @cached_property
+    def labels(self) -> dict[str, np.ndarray]:
+        """Each name's levels as tables show them: numbers where all are, and else text."""
+        return {
+            name: np.array(levels)
+            if all(isinstance(level, int | float) for level in levels)
+            else np.array([str(label) for label in grid_labels(levels)], object)
+            for name, levels in self.levels.items()
+        }
+
+    def rows_by_structure(self) -> list[np.ndarray]:
+        return _rows_by_value(self.structure)
+
     def numbers(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The traced parameters of settings that share a structure, settings on the first axis."""
         numbers = {}
         for name, value in self.structures[self.structure[rows[0]]].numbers().items():
             if name in self.levels:
-                numbers[name] = np.array(self.levels[name], float)[self.codes[name][rows]]
+                numbers[name] = self.labels[name][self.codes[name][rows]]
             else:
                 numbers[name] = np.broadcast_to(np.array(value, float), (len(rows), *np.shape(value)))
         return numbers
 
-    def describe(self, row: int) -> str:
-        return ", ".join(
-            f"{name}={reference(self.levels[name][self.codes[name][row]])}" for name in self.levels
-        )
+
+class Range(NamedTuple):
+    start: float
+    stop: float
+    size: int
+    log: bool
 
 
 def parse_axis(text: str) -> list[Any]:
     """`1,5,10`, `START:STOP:COUNT` or `START:STOP:COUNT:log`."""
-    parts = [parse_value(part) for part in text.split(":")]
-    if len(parts) == 1 or not isinstance(parts[0], int | float):
-        values = [parse_value(part) for part in text.split(",")]
-        return parse_value(f"[{text}]") if text.lstrip().startswith("[") else values
-    log = parts[3:] == ["log"]
-    numeric = all(isinstance(part, int | float) and math.isfinite(part) for part in parts[:3])
-    if len(parts) != 3 + log or not numeric or not isinstance(parts[2], int) or not 2 <= parts[2] <= 10**6:
-        raise InputError(f"range {text!r} must be START:STOP:COUNT or START:STOP:COUNT:log, COUNT from 2")
-    if log and min(parts[:2]) <= 0:
-        raise InputError(f"log range {text!r} needs positive ends")
-    spaced = (np.geomspace if log else np.linspace)(parts[0], parts[1], parts[2])
-    return [float(f"{value:.12g}") for value in spaced]
+    steps = _parse_range(text)
+    if steps is not None:
+        spaced = (np.geomspace if steps.log else np.linspace)(steps.start, steps.stop, steps.size)
+        return [float(f"{value:.12g}") for value in spaced]
+    if not text.lstrip().startswith("["):
+        return [parse_value(part) for part in text.split(",")]
+    values = parse_value(f"[{text}]")
+    if not isinstance(values, list):
+        raise InputError(f'{text!r} is not a row of lists, such as [1, 2],[3, 4] or ["a"],["b"]')
+    return values
+
+
+def axis_size(values: Any) -> int:
+    """How many values an axis has, found without making them; 1 where that cannot be told."""
+    if isinstance(values, str):
+        steps = _parse_range(values)
+        return 1 if steps is None else steps.size
+    return len(values) if isinstance(values, Sized) and getattr(values, "ndim", None) != 0 else 1
 
 
 def with_grid(experiment: Experiment, axes: Mapping[str, Any], rows: Any = None) -> Experiment:
-    """The experiment swept over the product of `axes`, crossed with `rows` (a file or a DataFrame)."""
+    """The experiment's own grid, crossed with the product of `axes` and with `rows`.
+
+    `rows` is a file, a DataFrame or a list of dicts. What is given replaces an own axis of the same name.
+    """
+    limits.SETTINGS.check(math.prod(map(axis_size, axes.values())))
     grid = {name: _axis(name, values) for name, values in axes.items()}
     if rows is None and experiment.grid_mode == "product":
         return experiment.model_copy(update={"grid": experiment.grid | grid})
-    places: list[str] = []
-    columns: dict[str, Any] = experiment.grid
-    if isinstance(rows, str | Path):
-        columns, places = _read_rows(Path(rows), experiment)
-    elif rows is not None:
-        columns = {str(name): _axis(name, rows[name]) for name in rows.columns}
-    for name in grid.keys() & columns.keys():
-        raise InputError(f"{name} is in both the rows and the product of the grid")
-    product = list(itertools.product(*grid.values()))
-    count = len(next(iter(columns.values()), ()))
-    crossed = {name: tuple(value for value in values for _ in product) for name, values in columns.items()}
-    crossed |= {name: tuple(each[n] for each in product) * count for n, name in enumerate(grid)}
-    swept = experiment.model_copy(update={"grid": crossed, "grid_mode": "rows"})
-    expand(swept, [place for place in places for _ in product])
+    given, places = ({}, []) if rows is None else _columns(rows, experiment)
+    # Each factor is a table of rows, and the grid is their product.
+    factors = [given] if given else []
+    if experiment.grid_mode == "rows":
+        factors += [experiment.grid] if experiment.grid else []
+    else:
+        factors += [{name: own} for name, own in experiment.grid.items() if name not in given | grid]
+    factors += [{name: values} for name, values in grid.items()]
+    swept = experiment.model_copy(update={"grid": _crossed(factors), "grid_mode": "rows"})
+    repeats = len(next(iter(swept.grid.values()), ())) // max(1, len(places))
+    expand(swept, [place for place in places for _ in range(repeats)])
     return swept
 
 
-def expand(experiment: Experiment, places: list[str] | None = None) -> Settings:
+def _parse_range(text: str) -> Range | None:
+    parts = [parse_value(part) for part in text.split(":")]
+    if len(parts) == 1 or not isinstance(parts[0], int | float):
+        return None
+    log = parts[3:] == ["log"]
+    numeric = all(type(part) in (int, float) and abs(part) < 1e300 for part in parts[:3])
+    if len(parts) != 3 + log or not numeric or not isinstance(parts[2], int) or parts[2] < 2:
+        raise InputError(f"range {text!r} must be START:STOP:COUNT or START:STOP:COUNT:log, COUNT from 2")
+    if log and min(parts[:2]) <= 0:
+        raise InputError(f"log range {text!r} needs positive ends")
+    limits.LISTED_VALUES.check(parts[2])
+    return Range(float(parts[0]), float(parts[1]), parts[2], log)
+
+
+def _columns(rows: Any, experiment: Experiment) -> tuple[dict[str, Any], list[str]]:
+    """Each name's value in every row, and where each row of a file came from."""
+    if isinstance(rows, str | Path):
+        return _read_rows(Path(rows), experiment)
+    if hasattr(rows, "columns"):
+        for name in rows.columns[rows.columns.duplicated()] if hasattr(rows.columns, "duplicated") else ():
+            raise InputError(f"grid: two columns are named {name!r}")
+        columns = {str(name): _axis(name, rows[name]) for name in rows.columns}
+    elif isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows):
+        for number, row in enumerate(rows, 1):
+            if row.keys() != rows[0].keys():
+                raise InputError(
+                    f"grid row {number} has the names {list(row)}, but the first {list(rows[0])}"
+                )
+        columns = {name: _axis(name, [row[name] for row in rows]) for name in (rows[0] if rows else ())}
+    else:
+        raise InputError("a grid is a dict of values, a list of dicts, a DataFrame or a file's path")
+    if not columns:
+        raise InputError("the grid has no settings")
+    return columns, []
+
+
+def _crossed(factors: Sequence[Mapping[str, Sequence[Any]]]) -> dict[str, tuple[Any, ...]]:
+    sizes = [_row_count(factor) for factor in factors]
+    limits.LISTED_VALUES.check(math.prod(sizes))
+    crossed: dict[str, tuple[Any, ...]] = {}
+    for number, factor in enumerate(factors):
+        outer, inner = math.prod(sizes[:number]), math.prod(sizes[number + 1 :])
+        for name, values in factor.items():
+            if name in crossed:
+                raise InputError(f"{name} is in both the rows and another part of the grid")
+            crossed[name] = tuple(value for value in values for _ in range(inner)) * outer
+    return crossed
+
+
+def _row_count(columns: Mapping[str, Sized]) -> int:
+    sizes = {len(values) for values in columns.values()}
+    if len(sizes) > 1:
+        raise InputError("grid: with grid_mode = 'rows', every name needs the same number of values")
+    return max(sizes, default=1)
+
+
+def _rows_by_value(values: np.ndarray) -> list[np.ndarray]:
+    """For values that count from 0, the places where each stands."""
+    return np.split(np.argsort(values, kind="stable"), np.bincount(values).cumsum()[:-1])
+
+
+def expand(experiment: Experiment, places: list[str] | None = None, in_memory: bool = False) -> Settings:
     """Check every setting of the experiment's grid. `places` says where each row came from."""
     levels, codes = _levels_and_codes(experiment)
     count = len(next(iter(codes.values()), [0]))
 
     def blame(error: InputError, rows: np.ndarray) -> InputError:
-        row = int(np.argmax(rows))
+        row = int(rows[0])
         if experiment.grid_mode == "product":
             return InputError(f"grid: {error}")
         return InputError(f"{places[row] if places else f'grid row {row + 1}'}: {error}")
@@ -103,28 +208,32 @@ def expand(experiment: Experiment, places: list[str] | None = None) -> Settings:
     structure = np.zeros(count, np.int64)
     for name in structural:
         structure = np.unique(structure * len(levels[name]) + codes[name], return_inverse=True)[1]
-    structures = []
-    for number, first in enumerate(np.unique(structure, return_index=True)[1]):
-        rows = structure == number
+    limits.STRUCTURES.check(int(structure.max()) + 1)
+    structures, blocks = [], 0
+    for rows in _rows_by_value(structure):
         values: dict[str, Any] = dict(experiment) | {"grid": {}}
         try:
-            apply_changes(values, {name: levels[name][codes[name][first]] for name in levels})
+            apply_changes(values, {name: levels[name][codes[name][rows[0]]] for name in levels})
             structures.append(build(values))
         except InputError as error:
             raise (blame(error, rows) if levels else error) from None
+        if in_memory:
+            last = structures[-1]
+            blocks += len(rows) * build_society(last).episodes * episode_shape(last, build_world(last))[0]
+            limits.BLOCKS_IN_MEMORY.check(blocks)
         for name in traced:
             for code in np.unique(codes[name][rows]):
                 try:
                     check_number(structures[-1], name, levels[name][code])
                 except InputError as error:
-                    raise blame(error, rows & (codes[name] == code)) from None
+                    raise blame(error, rows[codes[name][rows] == code]) from None
     for name in levels:
         if not any(applies(each, name) for each in structures):
             raise InputError(f"grid: {name} has no effect in this experiment")
     if experiment.grid_mode == "rows" and levels:
         distinct = np.unique(np.stack(list(codes.values()), axis=1), axis=0, return_index=True)[1]
         if len(distinct) < count:
-            raise blame(InputError("repeats an earlier setting"), ~np.isin(np.arange(count), distinct))
+            raise blame(InputError("repeats an earlier setting"), np.setdiff1d(np.arange(count), distinct))
     return Settings(levels, codes, structures, structure)
 
 
@@ -138,10 +247,20 @@ def _axis(name: str, values: Any) -> tuple[Any, ...]:
         values = parse_axis(values)
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"grid: {name} needs a list of values, not {values!r}")
-    return tuple(plain(value) for value in values)
+    limits.LISTED_VALUES.check(axis_size(values))
+    axis = tuple(plain(value) for value in itertools.islice(values, limits.LISTED_VALUES.most + 1))
+    limits.LISTED_VALUES.check(len(axis))
+    check_value(axis)
+    return axis
 
 
 def _levels_and_codes(experiment: Experiment) -> tuple[dict[str, list[Any]], dict[str, np.ndarray]]:
+    if experiment.grid_mode == "rows":
+        limits.LISTED_VALUES.check(_row_count(experiment.grid))
+    else:
+        limits.SETTINGS.check(math.prod(map(len, experiment.grid.values())))
+        structural = [values for name, values in experiment.grid.items() if name not in experiment.numbers()]
+        limits.STRUCTURES.check(math.prod(map(len, structural)))
     levels, codes = {}, {}
     for name, values in experiment.grid.items():
         if name in UNSWEEPABLE:
@@ -151,23 +270,21 @@ def _levels_and_codes(experiment: Experiment) -> tuple[dict[str, list[Any]], dic
         if not values:
             raise InputError(f"grid: {name} has no values")
         found: dict[Any, tuple[int, Any]] = {}
-        numbers = []
+        numbers, field = [], Experiment.model_fields.get(name)
         for value in values:
+            if isinstance(value, str) and value == UNSET and field and field.default is None:
+                value = None
             if isinstance(value, float | int) and not isinstance(value, bool):
                 value = (
                     float(value) if experiment.is_real(name) or not float(value).is_integer() else int(value)
                 )
-            numbers.append(found.setdefault(repr(value), (len(found), value))[0])
+            numbers.append(
+                found.setdefault(id(value) if callable(value) else repr(value), (len(found), value))[0]
+            )
         levels[name], codes[name] = [value for _, value in found.values()], np.array(numbers, np.int32)
         if experiment.grid_mode == "product" and len(found) < len(values):
             raise InputError(f"grid: {name} has a value twice")
-    sizes = [len(each) for each in codes.values()]
-    if experiment.grid_mode == "rows":
-        if len(set(sizes)) > 1:
-            raise InputError("grid: with grid_mode = 'rows', every name needs the same number of values")
-    elif math.prod(sizes) > MOST_SETTINGS:
-        raise InputError(f"grid: {math.prod(sizes):,} settings are more than the limit of {MOST_SETTINGS:,}")
-    else:
+    if experiment.grid_mode == "product":
         mesh = np.meshgrid(*codes.values(), indexing="ij")
         codes = {name: axis.ravel() for name, axis in zip(codes, mesh, strict=True)}
     return levels, codes

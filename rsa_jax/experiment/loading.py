@@ -1,23 +1,27 @@
 """Reading an experiment from a preset or a TOML file, changing it, and writing it back."""
 
+import math
+import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 from pydantic import ValidationError
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.checks import REINFORCEMENT_PARAMETERS, applies, check
-from rsa_jax.experiment.code import functions, reference
+from rsa_jax.experiment.code import functions, reference, references
 from rsa_jax.experiment.networks import embed_network
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.text import read_text
+from rsa_jax.text import read_text, shown
 
 PRESETS = Path(__file__).with_name("presets")
 #: The version of experiment files and output folders that this package writes.
-FORMAT = 1
+FORMAT = 2
 SECTIONS = {
     "objects": "What there is to say",
     "meanings": "Lexicons and their prior",
@@ -26,6 +30,10 @@ SECTIONS = {
     "measures": "Running",
 }
 TABLES = ("edges", "design", "parameters", "vary", "grid")
+#: TOML has no None, so in a grid this text leaves a key unset.
+UNSET = "unset"
+#: TOML's parser needs time and memory that grow with the square of a key's parts.
+LONG_KEY = re.compile(r"(?:^|[{,])(?:[^.=,{\n]*+\.){256}", re.MULTILINE)
 
 
 def presets() -> dict[str, str]:
@@ -45,6 +53,7 @@ def load(source: str | Path | Experiment, /, **changes: Any) -> Experiment:
         rows = embed_network(values, dict(values), path.parent)
         _find_code(values, path.parent)
     changes = {name: plain(value) for name, value in changes.items()}
+    check_value(changes)
     apply_changes(values, changes)
     experiment = build(values, embed_network(values, changes, Path()) or rows)
     if not experiment.grid:
@@ -52,6 +61,22 @@ def load(source: str | Path | Experiment, /, **changes: Any) -> Experiment:
             if not applies(experiment, name):
                 raise InputError(f"{name} has no effect in this experiment")
     return experiment
+
+
+def source_files(source: str | Path | Experiment) -> list[Path]:
+    """The file, if any, that `load` reads this source from."""
+    return [] if isinstance(source, Experiment) else [_locate(source)]
+
+
+def check_value(value: Any, depth: int = 0) -> None:
+    """Refuse what Python could not even print in an error message."""
+    limits.NESTING.check(depth)
+    if isinstance(value, int) and abs(value) >= 10**limits.DIGITS.most:
+        limits.DIGITS.check(1 + int(math.log10(abs(value))))
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            if not isinstance(each, float | str):
+                check_value(each, depth + 1)
 
 
 def plain(value: Any) -> Any:
@@ -93,7 +118,7 @@ def parse_value(text: str) -> Any:
     """A value typed on a command line or in a cell: TOML where it can be, else a number, else text."""
     text = text.strip()
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return _parse_toml(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         pass
     try:
@@ -103,21 +128,43 @@ def parse_value(text: str) -> Any:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        values = tomllib.loads(read_text(path))
+        values = _parse_toml(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     if not values:
         raise InputError(f"{path} sets no keys; start from `rsa-jax show PRESET`")
     provenance = values.get("provenance", {})
-    if not isinstance(provenance, dict) or provenance.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path} is not in format {FORMAT}, which this rsa_jax reads; upgrade rsa_jax")
+    if not isinstance(provenance, dict) or provenance.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise InputError(
+            f"{path} is not in format {FORMAT} or earlier, which this rsa_jax reads; upgrade rsa_jax"
+        )
+    return values
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    too_deep = InputError(f"a value or key is nested more deeply than the limit of {limits.NESTING.most}")
+    if LONG_KEY.search(text):
+        raise too_deep
+    try:
+        values = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:
+        raise InputError(f"a number has more digits than the limit of {limits.DIGITS.most}") from None
+    check_value(values)
     return values
 
 
 def to_toml(experiment: Experiment, provenance: Mapping[str, Any] | None = None) -> str:
     """The whole experiment, a comment on each key. Keys that are unset are commented out."""
     values = {name: _writable(value) for name, value in experiment}
+    values["grid"] = {name: _writable(grid_labels(axis)) for name, axis in experiment.grid.items()}
     lines = []
     for name, field in Experiment.model_fields.items():
         if name in SECTIONS:
@@ -130,6 +177,11 @@ def to_toml(experiment: Experiment, provenance: Mapping[str, Any] | None = None)
     if provenance:
         tables["provenance"] = dict(provenance)
     return "\n".join(lines) + "\n" + ("\n" + tomli_w.dumps(tables) if tables else "")
+
+
+def grid_labels(values: Iterable[Any]) -> list[Any]:
+    """A grid's values as files and tables give them, each different from the others."""
+    return [UNSET if value is None else value for value in references(values)]
 
 
 def _assignment(name: str, value: Any) -> str:
@@ -156,10 +208,9 @@ def _locate(source: str | Path) -> Path:
     if source in names:
         return PRESETS / f"{source}.toml"
     path = Path(source)
-    if path.is_dir() and (path / "experiment.toml").is_file():
-        return path / "experiment.toml"
-    if path.is_file():
-        return path
+    for file in (path / "experiment.toml", path):
+        if os.path.isfile(file):  # Unlike Path's, this takes a name that is too long for a missing file.
+            return file
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"no such experiment file: {path}")
     raise unknown("preset", str(source), names)
@@ -191,10 +242,10 @@ def _one_line(error: ValidationError, values: Mapping[str, Any]) -> InputError:
     problem = telling[0]
     if name in TABLES and len(problem["loc"]) > 1:
         where = ".".join(str(part) for part in problem["loc"][:3] if "[" not in str(part) and part != "float")
-        return InputError(f"{where} = {problem['input']!r}: {problem['msg'].lower()}")
+        return InputError(f"{where} = {shown(problem['input'])}: {problem['msg'].lower()}")
     reason = problem["msg"].replace("Input should", "should").replace("Tuple", "the list")
     if problem["type"] == "string_pattern_mismatch":
         reason = "should be a name without spaces" if "S+" in reason else "should be module:function"
-    shown = repr(values[name])
-    shown = shown if len(shown) <= 60 else shown[:57] + "..."
-    return InputError(f"{name} = {shown}: {reason} ({Experiment.model_fields[name].description})")
+    return InputError(
+        f"{name} = {shown(values[name])}: {reason} ({Experiment.model_fields[name].description})"
+    )

@@ -29,7 +29,7 @@ TRACED = (
 )
 SDS = ("population_sd", "community_sd", "partner_sd")
 #: The keys that may hold a user's function.
-DOORS = ("prior", "meanings", "utility", "listener", "likelihood", "agent")
+FUNCTION_KEYS = ("prior", "meanings", "utility", "listener", "likelihood", "agent")
 
 Topology = Literal[
     "round-robin", "mixing", "ring", "random-regular", "small-world", "communities", "edges", "design"
@@ -118,7 +118,7 @@ class Experiment(Strict):
     epsilon: Chance = key(0.0, "the imagined partner's chance of guessing")
     discount: Chance = key(1.0, "what evidence is multiplied by after each trial")
 
-    agents: Annotated[Count, Field(ge=2, le=10**6)] | tuple[Label, ...] = key(2, "a count, or names")
+    agents: Annotated[Count, Field(ge=2)] | tuple[Label, ...] = key(2, "a count, or names")
     communities: Count | tuple[Label, ...] = key(1, "a count, or each agent's community")
     topology: Topology = key("round-robin", "who meets whom")
     degree: Count = key(4, "neighbours of each agent")
@@ -139,9 +139,9 @@ class Experiment(Strict):
     )
     record: tuple[Literal["probabilities", "beliefs"], ...] = key((), "also keep probabilities or beliefs")
     inference: Literal["auto", "enumerate", "bank", "lineage", "particles", "svi", "nuts"] = key(
-        "auto", "auto, enumerate, bank, particles, svi or nuts"
+        "auto", "auto, enumerate, bank, lineage, particles, svi or nuts"
     )
-    effort: Annotated[Count, Field(ge=2, le=2**24)] | None = key(None, "the engine's samples or steps")
+    effort: Annotated[Count, Field(ge=2)] | None = key(None, "the engine's samples or steps")
     runs: Annotated[Count, Field(le=2**31 - 2**20)] = key(1000, "dyads or networks to simulate")
     seed: Annotated[int, Field(strict=True, ge=0, lt=2**63)] = key(0, "seed of the random numbers")
     exact: Flag = key(False, "expected curves in place of sampled runs")
@@ -168,7 +168,7 @@ class Experiment(Strict):
     @property
     def has_code(self) -> bool:
         """Whether any piece of the theory is the user's own."""
-        return any(self.is_code(name) for name in DOORS)
+        return any(self.is_code(name) for name in FUNCTION_KEYS)
 
 
 def is_code(value: object) -> bool:

@@ -1,8 +1,10 @@
 """The agents and communities of an experiment, numbered, and the checks on who may meet whom."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import DesignRow, Experiment
 from rsa_jax.experiment.world import World, named, one_each
@@ -31,6 +33,7 @@ class Society:
 
 
 def build_society(experiment: Experiment) -> Society:
+    limits.AGENTS.check(experiment.agents if isinstance(experiment.agents, int) else len(experiment.agents))
     agents = named("agents", experiment.agents, "")
     if len(agents) < 2:
         raise InputError("agents needs at least two names")
@@ -42,7 +45,8 @@ def build_society(experiment: Experiment) -> Society:
     else:
         one_each("communities", experiment.communities, len(agents), "agents")
         communities = tuple(dict.fromkeys(experiment.communities))
-        membership = tuple(communities.index(name) for name in experiment.communities)
+        numbers = {name: number for number, name in enumerate(communities)}
+        membership = tuple(numbers[name] for name in experiment.communities)
     return Society(agents, communities, membership, _episodes(experiment, len(agents)))
 
 
@@ -57,6 +61,15 @@ def _episodes(experiment: Experiment, agents: int) -> int:
     if experiment.topology != "round-robin":
         raise InputError(f"topology {experiment.topology!r} needs episodes to be set")
     return agents - 1 + agents % 2
+
+
+def most_partners(experiment: Experiment, society: Society) -> int:
+    """The most partners that one agent can have, in any run."""
+    if experiment.topology in ("ring", "random-regular"):
+        return min(experiment.degree, society.episodes)
+    pairs = experiment.edges or [(row.speaker, row.listener) for row in experiment.design or ()]
+    degrees = Counter(agent for pair in set(map(frozenset, pairs)) for agent in pair)
+    return min(max(degrees.values(), default=len(society.agents) - 1), society.episodes)
 
 
 def check_topology(experiment: Experiment, society: Society) -> None:

@@ -2,17 +2,19 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import Experiment
 
-MOST_UTTERANCES = 20_000
-MOST_CONTEXTS = 20_000
+#: A smaller share of `object_prior` would round to 0, which means that the object is not on display.
+LEAST_SHARE = 1e-30
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,9 @@ class World:
     def lengths(self) -> np.ndarray:
         return self.contains.sum(axis=1).astype(np.int16)
 
-    @cached_property
+    @property
     def costs(self) -> np.ndarray:
+        # A new array each time, since JAX would keep the first precision that it gave to a shared one.
         return self.contains @ np.array(self.word_costs)
 
     def object_index(self, name: object) -> int:
@@ -93,7 +96,7 @@ def named(key: str, value: int | tuple[str, ...], prefix: str) -> tuple[str, ...
     if isinstance(value, int):
         return tuple(f"{prefix}{number}" for number in range(1, value + 1))
     if len(set(value)) < len(value):
-        twice = next(name for name in value if value.count(name) > 1)
+        twice = Counter(value).most_common(1)[0][0]
         raise InputError(f"{key} names {twice!r} twice")
     return value
 
@@ -106,8 +109,10 @@ def one_each(key: str, values: Sequence[object], count: int, things: str) -> Non
 def build_world(experiment: Experiment) -> World:
     objects = named("objects", experiment.objects, "o")
     words = named("words", experiment.words, "w")
-    if not 2 <= len(objects) <= 100:
-        raise InputError("objects needs 2 to 100 names")
+    limits.OBJECTS.check(len(objects))
+    limits.WORDS.check(len(words))
+    if len(objects) < 2:
+        raise InputError("objects needs two or more names")
     if experiment.leans is None:
         leans = tuple(word * len(objects) // len(words) for word in range(len(words)))
     else:
@@ -123,9 +128,16 @@ def build_world(experiment: Experiment) -> World:
         leans=leans,
         conjunctions=_conjunctions(experiment, words, leans),
         word_costs=costs,
-        object_prior=tuple(weight / sum(weights) for weight in weights),
+        object_prior=_shares(weights),
         contexts=_contexts(experiment, objects),
     )
+
+
+def _shares(weights: tuple[float, ...]) -> tuple[float, ...]:
+    relative = [weight / max(weights) for weight in weights]  # Their own sum could overflow.
+    if min(relative) < LEAST_SHARE:
+        raise InputError(f"each weight of object_prior must be at least {LEAST_SHARE} of the largest")
+    return tuple(weight / sum(relative) for weight in relative)
 
 
 def _membership(rows: Sequence[tuple[int, ...]], size: int) -> np.ndarray:
@@ -139,6 +151,7 @@ def _conjunctions(
     experiment: Experiment, words: tuple[str, ...], leans: tuple[int, ...]
 ) -> tuple[tuple[int, ...], ...]:
     if isinstance(experiment.conjunctions, tuple):
+        limits.UTTERANCES.check(len(words) + len(experiment.conjunctions))
         found = set()
         for text in experiment.conjunctions:
             parts = [index_of("word", word, words) for word in text.split()]
@@ -152,8 +165,9 @@ def _conjunctions(
         if experiment.conjunctions == "same-object":
             groups = [[word for word in groups[0] if leans[word] == lean] for lean in set(leans)]
         lengths = range(2, min(experiment.max_length, len(words)) + 1)
-        if sum(math.comb(len(group), n) for group in groups for n in lengths) > MOST_UTTERANCES:
-            raise InputError(f"more than {MOST_UTTERANCES:,} utterances; lower words or max_length")
+        limits.UTTERANCES.check(
+            len(words) + sum(math.comb(len(group), n) for group in groups for n in lengths)
+        )
         found = {each for group in groups for n in lengths for each in itertools.combinations(group, n)}
     return tuple(sorted(found, key=lambda parts: (len(parts), parts)))
 
@@ -168,11 +182,11 @@ def _context(names: Iterable[str], objects: tuple[str, ...]) -> tuple[int, ...]:
 def _contexts(experiment: Experiment, objects: tuple[str, ...]) -> tuple[tuple[int, ...], ...]:
     given = experiment.contexts or len(objects)
     if isinstance(given, int):
-        if not 1 <= math.comb(len(objects), given) <= MOST_CONTEXTS:
-            raise InputError(
-                f"contexts = {given} among {len(objects)} objects must give 1 to {MOST_CONTEXTS:,} contexts"
-            )
+        if given > len(objects):
+            raise InputError(f"contexts = {given} is more than the {len(objects)} objects")
+        limits.CONTEXTS.check(math.comb(len(objects), given))
         return tuple(itertools.combinations(range(len(objects)), given))
+    limits.CONTEXTS.check(len(given))
     contexts = tuple(dict.fromkeys(_context(names, objects) for names in given))
     unseen = set(range(len(objects))).difference(*contexts)
     if unseen:

@@ -18,7 +18,7 @@ from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, NotTheTop, Z, profi
 from rsa_jax.fitting.likelihood import FINER, Likelihood
 from rsa_jax.fitting.model import Model, Space
 from rsa_jax.fitting.reading import Data
-from rsa_jax.fitting.result import INTERVALS, Fit, trials_table
+from rsa_jax.fitting.result import INTERVALS, Fit, input_files, trials_table
 from rsa_jax.fitting.search import Peak, climbed_peak, grid_peak
 
 Source = str | Path | Experiment
@@ -129,7 +129,17 @@ def fit(
         )
     trials = trials_table(likelihood, scores)
     return Fit(
-        model, method, seed, estimates, trials, problem, tuple(notes), diagnostics, compared, likelihood.rung
+        model,
+        method,
+        seed,
+        estimates,
+        trials,
+        problem,
+        tuple(notes),
+        diagnostics,
+        compared,
+        likelihood.rung,
+        input_files(experiment, data),
     )
 
 

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError
-from rsa_jax.experiment.grid import parse_axis
+from rsa_jax.experiment.grid import axis_size, parse_axis
 from rsa_jax.fitting.intervals import Estimate, Z, judged
 from rsa_jax.fitting.model import FAR, Model
 
 Grid = Mapping[str, Any]
-MOST_SETTINGS = 1_000_000
 POINTS = 7
 
 
 def settings_of(model: Model, grid: Grid) -> pd.DataFrame:
     """The product of a grid's axes, each a list or a text such as "1:16:5:log", checked against the model."""
+    if not len(grid):
+        raise InputError("a grid is a dict from one or more parameters to their values")
+    limits.LISTED_VALUES.check(math.prod(axis_size(given) for _, given in grid.items()))
     axes = {}
     for name, given in grid.items():
         model.check_name(name)
@@ -31,8 +34,7 @@ def settings_of(model: Model, grid: Grid) -> pd.DataFrame:
             axes[name] = np.array([])
         if not len(axes[name]) or not low <= axes[name][0] <= axes[name][-1] <= high:
             raise InputError(f"grid: {name} needs numbers from {low:.4g} to {high:.4g}, not {given!r}")
-    if not len(axes) > 0 or math.prod(map(len, axes.values())) > MOST_SETTINGS:
-        raise InputError(f"a grid needs from 1 to {MOST_SETTINGS:,} settings")
+    limits.LISTED_VALUES.check(math.prod(map(len, axes.values())))
     return pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
 
 

@@ -1,6 +1,7 @@
 """From a table of trials to the arrays that a replay scans: numbered, checked and padded."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.world import World
 from rsa_jax.fitting.reading import MEETING, Records
@@ -18,7 +20,6 @@ from rsa_jax.runner.structure import Structure
 from rsa_jax.text import MISSING, plain_id
 
 TIME_OUTS = (*MISSING, "timed_out")
-MOST_CELLS = 2**27
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,7 @@ def lay_out(records: Records, structure: Structure) -> Layout:
     meeting = rows.groupby(MEETING, sort=False).ngroup().to_numpy()
     places = game, episode, _within(game * (episode.max() + 1) + episode, meeting), _count(meeting)
     shape = tuple(int(each.max()) + 1 for each in places)
-    if np.prod(shape, dtype=float) > MOST_CELLS:
-        raise InputError(f"{shape[0]:,} games padded to the longest are too big to hold; fit fewer at once")
+    limits.FITTED_TRIALS.check(math.prod(shape))
 
     both = np.tile(game, 2)
     players = _within(both, pd.concat([rows["speaker"], rows["listener"]]).to_numpy()).reshape(2, -1)

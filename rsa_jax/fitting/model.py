@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.experiment.checks import applies, limits
+from rsa_jax.experiment.checks import applies, value_range
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
 
 LAPSE = "lapse"
+RESULT_COLUMNS = ("log_likelihood", "chain", "draw", "divergent")
 ENGINES = ("auto", "filter")
 #: A limit this far out stands for none.
 FAR = 1e3
@@ -109,11 +110,13 @@ class Model:
             raise InputError(f"{name} is not a continuous parameter; fit each of its values and compare them")
         if name not in scalars:
             raise unknown("parameter", name, scalars)
+        if name in RESULT_COLUMNS:
+            raise InputError(f"a fit's tables have a column named {name!r}; give your parameter another name")
         if not applies(self.experiment, name):
             raise InputError(f"{name} has no effect in this experiment")
 
     def limits(self, name: str) -> tuple[float, float]:
-        return (0.0, 1.0) if name == LAPSE and self.lapses else limits(self.experiment, name)
+        return (0.0, 1.0) if name == LAPSE and self.lapses else value_range(self.experiment, name)
 
     def setting(self, values: Iterable[Any]) -> dict[str, Any]:
         """All the numbers, with these values for the free ones."""

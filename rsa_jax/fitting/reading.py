@@ -11,7 +11,7 @@ from rsa_jax.corpora.cells import ROLES, flags, labels, phases, refuse, whole_nu
 from rsa_jax.corpora.columns import ALIASES, columns_called, expected_names, find_columns
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.results.result import Result
-from rsa_jax.results.storage import read_parts
+from rsa_jax.results.stored import read_trials
 from rsa_jax.tabular import as_text_table, read_table, require_columns
 from rsa_jax.text import MISSING
 
@@ -77,11 +77,10 @@ def _as_text(data: Any, named: Mapping[str, str]) -> pd.DataFrame:
     elif not isinstance(data, str | Path):
         raise InputError(f"data must be a path, a DataFrame or a result, not {type(data).__name__}")
     elif (path := Path(data)).is_dir():
-        folder = path / "trials" if (path / "trials").is_dir() else path
-        parts = list(read_parts(folder))
+        parts = read_trials(path)
         if not parts:
             raise InputError(f"{path} holds no trials; give a run's folder, or a CSV file of trials")
-        frame, name = pd.concat(parts), str(folder)
+        frame, name = pd.concat(parts), str(path)
     else:
         known = {name: column for name, column in named.items() if name in ALIASES}
         return read_table(path, expected=[*expected_names(known), *EXTRA])

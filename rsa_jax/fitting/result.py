@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rsa_jax.experiment.loading import load
+from rsa_jax.experiment.loading import load, source_files
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting.likelihood import Likelihood, Scores
 from rsa_jax.fitting.model import LAPSE, Model
+from rsa_jax.fitting.reading import Data
 from rsa_jax.results import storage
 from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.result import Result
 from rsa_jax.results.summary import summarize
 
 if TYPE_CHECKING:
@@ -29,6 +31,18 @@ INTERVALS = {
     "grid": "The best setting of a grid; each 95% interval runs to the nearest rejected values",
     "posterior": "Posterior medians, with central 95% intervals",
 }
+
+
+def fit_folder(path: str | Path, overwrite: bool, inputs: tuple[Path, ...]) -> OutputFolder:
+    names = "estimates.csv", "report.txt", "figure.png", "trials", "diagnostics.csv", "experiment.toml"
+    return OutputFolder(path, names, overwrite, inputs=inputs)
+
+
+def input_files(experiment: str | Path | Experiment, data: Data) -> tuple[Path, ...]:
+    files = data.source.files if isinstance(data, Result) else []
+    if isinstance(data, str | Path):
+        files = [Path(data), *Path(data).glob("*.parquet"), *Path(data).glob("trials/*.parquet")]
+    return tuple(file.resolve() for file in [*source_files(experiment), *files])
 
 
 def trials_table(likelihood: Likelihood, scores: Scores) -> pd.DataFrame:
@@ -72,6 +86,8 @@ class Fit:
     held_out: pd.DataFrame | None = None
     #: How far up its ladder of efforts an approximate engine was raised.
     rung: int | None = None
+    #: The files that the fit read, which saving it must not replace.
+    inputs: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         return self.report
@@ -150,7 +166,7 @@ class Fit:
         return figure
 
     def save(self, path: str | Path, overwrite: bool = False) -> Path:
-        with OutputFolder(path, overwrite) as folder:
+        with fit_folder(path, overwrite, self.inputs) as folder:
             self.write(folder)
         return Path(path)
 

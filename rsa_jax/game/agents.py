@@ -13,7 +13,8 @@ from jaxtyping import Float
 from rsa_jax.experiment.world import World
 from rsa_jax.inference.belief import Engine, Horizon, Meeting
 from rsa_jax.inference.private import Private
-from rsa_jax.model.logspace import LOG_ZERO, floored, safe_log
+from rsa_jax.inference.tabulated import Tabulated
+from rsa_jax.model.logspace import LOG_ZERO, floored, safe_log, with_ties_kept
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Observation, View, context_prior
 from rsa_jax.model.symmetry import Symmetries
@@ -55,6 +56,15 @@ class Reasoner:
 
     def meet(self, kit: Any, mind: Mind, meeting: Meeting) -> Mind:
         return mind._replace(state=self.engine.meet(kit, mind.state, meeting))
+
+    def record(self, mind: Mind) -> Any:
+        """What to keep about the latest partner. This and `recall` need an engine that `archives`."""
+        assert isinstance(self.engine, Tabulated)
+        return self.engine.record(mind.state)
+
+    def recall(self, params: Params, mind: Mind, record: Any) -> Mind:
+        assert isinstance(self.engine, Tabulated)
+        return mind._replace(state=self.engine.recall(params, mind.state, record))
 
     def infer(self, kit: Any, mind: Mind) -> Mind:
         return mind._replace(state=self.engine.infer(kit, mind.state))
@@ -101,7 +111,9 @@ class Reasoner:
 
         alpha, cost, _ = self.theory.weights(kit.params)
         return View(
-            expect=lambda quantity, at=(): self.engine.expect(kit, mind.state, context, quantity, at),
+            expect=lambda quantity, at=(): with_ties_kept(
+                self.engine.expect(kit, mind.state, context, quantity, at)
+            ),
             stranger=stranger,
             world=self.theory.world,
             object_prior=context_prior(self.theory.world, context),
@@ -195,8 +207,9 @@ class Reinforcement(NamedTuple):
 
 def strangers(horizon: Horizon, community: ArrayLike) -> Meeting:
     """A meeting with someone new, outside any episode."""
-    beyond = jnp.int32(horizon.episodes)
-    return Meeting(beyond, beyond, jnp.asarray(community, jnp.int32))
+    return Meeting(
+        jnp.int32(horizon.episodes), jnp.int32(horizon.partners), jnp.asarray(community, jnp.int32)
+    )
 
 
 def _on_display(scores: Array, object_prior: Array) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rsa_jax.inference.noise import mixed
+from rsa_jax.inference.random_bits import mixed
 
 
 class Use(IntEnum):

@@ -38,6 +38,8 @@ class Game:
     #: The first episode, from 0, in which a stranger's community is hidden.
     hidden_from: int = 0
     record: tuple[str, ...] = ()
+    #: If above 0, the game keeps this many partners' records for each agent, and hands it one at a time.
+    archived_partners: int = 0
 
 
 class Cast(NamedTuple):
@@ -91,28 +93,54 @@ def play_run(
     cast = jax.tree.map(jnp.asarray, cast)
     stage = _Stage(game, params, cast, Dice(seed, run), group)
     agents, episodes = jnp.arange(stage.agents), jnp.arange(game.horizon.episodes)
-    partners = jnp.full((len(episodes), stage.agents), -1)
-    partners = partners.at[episodes[:, None, None], cast.pairs].set(cast.pairs[..., ::-1], mode="drop")
+    slots, first_met = _acquaintance(game.horizon, cast.pairs, stage.agents)
 
-    def episode(minds: Any, inputs: tuple) -> tuple[Any, Trials]:
-        number, pairs, *fixed = inputs
+    def episode(state: tuple[Any, Any], inputs: tuple) -> tuple[tuple[Any, Any], Trials]:
+        (minds, archive), (number, pairs, slots, first_met, *fixed) = state, inputs
+        own, slots, community = _rows(minds, pairs), slots[pairs], cast.community[pairs[:, ::-1]]
+        if game.horizon.hidden:
+            community = jnp.where(first_met[pairs] >= game.hidden_from, HIDDEN, community)
+        if game.archived_partners:
+            places = pairs, jnp.minimum(slots, game.archived_partners - 1)
+            own = jax.vmap(jax.vmap(stage.recall))(pairs, own, _rows(archive, places))
+            slots = jnp.zeros_like(slots)
+        meetings = Meeting(jnp.full_like(slots, number), slots, community)
 
         def play(kits: Any, seats: Array, extra: tuple) -> tuple[Any, Trials]:
-            slots = jnp.argmax(partners[:, seats] == seats[::-1], axis=0).astype(jnp.int32)
-            community = cast.community[seats[::-1]]
-            if game.horizon.hidden:
-                community = jnp.where(slots >= game.hidden_from, HIDDEN, community)
-            meetings = Meeting(jnp.full(2, number, jnp.int32), slots, community)
-            return stage.play_episode(kits, _rows(minds, seats), meetings, number, *extra)
+            own, meetings, *rest = extra
+            return stage.play_episode(kits, own, meetings, number, *rest)
 
-        parted, trials = stage.in_tiles(play, number, pairs, (jnp.arange(len(pairs)), *fixed), game.tile)
-        return jax.tree.map(lambda old, new: old.at[pairs].set(new, mode="drop"), minds, parted), trials
+        extras = own, meetings, jnp.arange(len(pairs)), *fixed
+        parted, trials = stage.in_tiles(play, number, pairs, extras, game.tile)
+        if game.archived_partners and game.horizon.revisits:
+            archive = _with_rows(archive, places, jax.vmap(jax.vmap(stage.record))(parted))
+        return (_with_rows(minds, pairs, parted), archive), trials
 
-    minds, trials = jax.lax.scan(
-        episode, jax.vmap(stage.start)(agents), (episodes, cast.pairs, cast.script, cast.known)
-    )
+    minds, archive = jax.vmap(stage.start)(agents), None
+    if game.archived_partners:
+        blank = jax.vmap(stage.record)(minds)
+        archive = jax.tree.map(lambda each: jnp.repeat(each[:, None], game.archived_partners, axis=1), blank)
+    inputs = episodes, cast.pairs, slots, first_met, cast.script, cast.known
+    (minds, _), trials = jax.lax.scan(episode, (minds, archive), inputs)
     post_test = stage.post_test(minds) if game.post_test else None
     return Run(trials, post_test, 1 / jnp.mean(1 / jax.vmap(game.agent.ess)(minds)))
+
+
+def _acquaintance(horizon: Horizon, pairs: Any, agents: int) -> tuple[Array, Array]:
+    """By episode and agent: the partner's place in memory, and the episode when the two first met."""
+    episodes = jnp.broadcast_to(jnp.arange(horizon.episodes, dtype=jnp.int32)[:, None], (len(pairs), agents))
+    if not horizon.revisits:
+        return episodes, episodes
+    partners = (
+        jnp.full(episodes.shape, agents).at[episodes[:, :1, None], pairs].set(pairs[..., ::-1], mode="drop")
+    )
+    # Sorted by partner, each agent's meetings with one partner lie together, the earliest first.
+    in_order, when = jax.lax.sort_key_val(partners, episodes, dimension=0)
+    starts = jax.lax.cummax(jnp.where(in_order != jnp.roll(in_order, 1, axis=0), episodes, 0))
+    everyone = jnp.arange(agents)
+    first_met = jnp.zeros_like(episodes).at[when, everyone].set(when[starts, everyone])
+    known = jnp.cumsum((first_met == episodes) & (partners < agents), axis=0, dtype=jnp.int32)
+    return known[first_met, everyone] - 1, first_met
 
 
 class _Stage:
@@ -131,6 +159,14 @@ class _Stage:
     def start(self, agent: Array) -> Any:
         key = self.dice.key(Use.AGENT, agent)
         return self.game.agent.start(self.params_of(agent), key, _rows(self.cast.community, agent))
+
+    def record(self, mind: Any) -> Any:
+        assert isinstance(self.game.agent, Reasoner)
+        return self.game.agent.record(mind)
+
+    def recall(self, agent: Array, mind: Any, record: Any) -> Any:
+        assert isinstance(self.game.agent, Reasoner)
+        return self.game.agent.recall(self.params_of(agent), mind, record)
 
     def in_tiles(self, play: Callable, episode: ArrayLike, seats: Array, extras: Any, tile: int) -> Any:
         """`play(kits, seats, extra)` for each row of seats, a tile of rows at a time."""
@@ -226,5 +262,10 @@ class _Stage:
         return self.in_tiles(describe, horizon.episodes, jnp.arange(self.agents)[:, None], None, tile)
 
 
-def _rows(arrays: Any, rows: ArrayLike) -> Any:
+def _rows(arrays: Any, rows: Any) -> Any:
     return jax.tree.map(lambda array: jnp.asarray(array)[rows], arrays)
+
+
+def _with_rows(arrays: Any, rows: Any, new: Any) -> Any:
+    """An empty seat's rows are dropped."""
+    return jax.tree.map(lambda array, own: array.at[rows].set(own, mode="drop"), arrays, new)

@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
+from rsa_jax.experiment.checks import episode_shape
 from rsa_jax.experiment.schema import DesignRow, Experiment
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.world import World, build_world
@@ -112,14 +113,9 @@ class Schedule:
 
 
 def build_schedule(experiment: Experiment, world: World) -> Schedule:
-    blocks = experiment.blocks
-    block_size = len(world.objects) if experiment.targets in ("ordered", "shuffled") else 1
-    if experiment.design and experiment.design[0].block:
-        rows = _meetings(experiment.design).values()
-        blocks = max(row.block or 1 for row in experiment.design)
-        block_size = max(np.bincount([row.block or 1 for row in own]).max() for own in rows)
+    blocks, block_size = episode_shape(experiment, world)
     drawn = len(build_world(experiment).contexts)
-    return Schedule(world, blocks, int(block_size), experiment.targets, experiment.swap_roles, drawn)
+    return Schedule(world, blocks, block_size, experiment.targets, experiment.swap_roles, drawn)
 
 
 class Design(NamedTuple):

@@ -44,6 +44,11 @@ class Bank(Tabulated):
         return self.pooling == "merged"
 
     @property
+    def archives(self) -> bool:
+        # Fading evidence changes every past partner's message.
+        return not (self.merges or (self.pools and self.theory.fades))
+
+    @property
     def dimensions(self) -> int:
         return max(self.sites.sizes)
 
@@ -96,7 +101,8 @@ class Bank(Tabulated):
             return self._send(kit, memory, slot, from_best(log_weights, axis=0), log_prior)
 
         communities = len(self.horizon.communities)
-        slots = communities * (communities > 1) if self.merges else meeting.episode
+        met = jnp.minimum(meeting.episode, self.horizon.partners)
+        slots = communities * (communities > 1) if self.merges else met
         return jax.lax.fori_loop(0, slots, resend, memory)
 
     def _cavity(self, kit: Kit, memory: Memory, slot: Array) -> tuple[Array, Array]:

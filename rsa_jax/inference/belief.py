@@ -29,6 +29,12 @@ class Horizon:
     revisits: bool = False
     strangers: bool = False
     hidden: bool = False
+    #: The most partners that one agent can have, where that is known to be fewer than the episodes.
+    most_partners: int | None = None
+
+    @property
+    def partners(self) -> int:
+        return self.most_partners or self.episodes
 
     @property
     def remembers(self) -> bool:
@@ -46,7 +52,7 @@ class Horizon:
 
 class Meeting(NamedTuple):
     episode: Array
-    #: The episode in which this partner was first met; for a stranger, the number of episodes.
+    #: This partner's place in memory, which is at most `episode`. A stranger's is `Horizon.partners`.
     slot: Array
     #: The partner's community, or `HIDDEN`.
     community: Array
@@ -87,6 +93,8 @@ def update(
 
     The largest result is 0. An observation that the belief gives no chance at all is ignored.
     """
+    if may_be_impossible:  # Minus infinity would make the discount's gradient NaN.
+        log_weights, log_likelihood, log_prior = map(floored, (log_weights, log_likelihood, log_prior))
     posterior = log_weights + log_likelihood
     if discount is not None:
         posterior = discount * posterior + (1 - discount) * log_prior

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from rsa_jax.inference.belief import Meeting
+from rsa_jax.inference.belief import Meeting, effective_size, typical_size
+from rsa_jax.inference.distributions import log_chances, options_of
 from rsa_jax.inference.sites import Sites
-from rsa_jax.inference.tabulated import Kit, Memory, Tabulated
-from rsa_jax.model.logspace import dot, floored, from_best, safe_log
+from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated
+from rsa_jax.model.logspace import LOG_ZERO, dot, floored, from_best, safe_log
 from rsa_jax.model.meanings import Params
 
 
@@ -51,10 +52,9 @@ class Enumeration(Tabulated):
             values, prototype = dict(upper), self.sites.run(params, upper, key)[1]
             for site in sites:
                 own, choice = jnp.split(choice, [math.prod(site.shape)])
-                support = prototype[site.name]["fn"].enumerate_support(expand=False).ravel()
-                values[site.name] = support[own].reshape(site.shape)
+                values[site.name] = options_of(prototype[site.name].distribution)[own].reshape(site.shape)
             lexicon, trace = self.sites.run(params, values, key)
-            chances = [_log_chance(trace[site.name]["fn"], values[site.name]) for site in sites]
+            chances = [log_chances(trace[site.name].distribution, values[site.name]).sum() for site in sites]
             return lexicon, floored(sum(chances))
 
         every = jax.vmap(under, (None, 0), (-1, 0))
@@ -68,28 +68,47 @@ class Enumeration(Tabulated):
     def _atoms(self, params: Params, key: Array) -> tuple[dict[str, Array], Array]:
         if hasattr(self.sites.prior, "atoms"):
             values, chances = self.sites.prior.atoms(
-                self.sites.world, self.horizon.episodes + self.horizon.strangers
+                self.sites.world, self.horizon.partners + self.horizon.strangers
             )
             return jax.tree.map(jnp.asarray, values), jnp.log(chances)
 
         def draw(key: Array) -> dict[str, Array]:
             trace = self.sites.run(params, {}, key)[1]
-            return {site.name: trace[site.name]["value"] for site in self.sites.sites if site.level == 0}
+            return {site.name: trace[site.name].value for site in self.sites.sites if site.level == 0}
 
         return jax.vmap(draw)(jax.random.split(key, self.effort)), jnp.zeros(self.effort)
 
     def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "1 lexicon"]:
         if not self.pools:
             return kit.prior[None]
+        return safe_log(dot(self._atom_weights(kit, memory, slot), kit.prior.lexicon))[None]
+
+    def part(self, kit: Kit, belief: Belief) -> Memory:
+        memory = super().part(kit, belief)
+        if not self.effort or memory.counts is None:
+            return memory
+        ess = effective_size(jnp.log(self._atom_weights(kit, memory, jnp.array(-1))))
+        return memory._replace(ess=typical_size(memory.ess, ess, self.horizon))
+
+    def _atom_weights(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, " atom"]:
+        """The atoms' weights given every partner but the one in `slot`, up to a factor."""
         atoms = jnp.exp(kit.prior.log_chance)
-        if memory.counts is not None:
-            evidence = jnp.exp(from_best(dot(memory.counts[: self.horizon.episodes], kit.likelihood), axis=1))
-            others = jnp.arange(len(evidence))[:, None] != slot
-            # Multiplied, since logs would take most of a run's time. Each factor is at least the chance of
-            # the partner's likeliest lexicon, so rescaling now and then keeps the product in range.
-            for number, message in enumerate(jnp.where(others, dot(evidence, kit.prior.lexicon.T), 1.0)):
-                atoms = message * (atoms / atoms.max() if number % 3 == 0 and number else atoms)
-        return safe_log(dot(atoms, kit.prior.lexicon))[None]
+        if memory.counts is None:
+            return atoms
+        evidence = dot(memory.counts[: self.horizon.partners], kit.likelihood)
+        if self.effort:
+            evidence = jnp.where(kit.prior.lexicon.any(axis=0), evidence, 2 * LOG_ZERO)
+        others = jnp.arange(len(evidence))[:, None] != slot
+        messages = jnp.where(others, dot(jnp.exp(from_best(evidence, axis=1)), kit.prior.lexicon.T), 1.0)
+        if self.effort:
+            # Drawn atoms can be extreme. If none fits every partner, the NaN is reported.
+            some_fit = (messages > 0).all(axis=0).any()
+            return jnp.where(some_fit, jax.nn.softmax(safe_log(messages).sum(axis=0)), jnp.nan)
+        # Multiplied, since logs would take most of a run's time. Each factor is at least the chance of
+        # the partner's likeliest lexicon, so rescaling now and then keeps the product in range.
+        for number, message in enumerate(messages):
+            atoms = message * (atoms / atoms.max() if number % 3 == 0 and number else atoms)
+        return atoms
 
 
 def lexicon_sites(sites: Sites) -> tuple:
@@ -100,10 +119,3 @@ def lexicon_sites(sites: Sites) -> tuple:
 
 def count_lexicons(sites: Sites) -> int:
     return math.prod(site.options ** math.prod(site.shape) for site in lexicon_sites(sites))
-
-
-def _log_chance(distribution: Any, value: Array) -> Array:
-    """NumPyro rounds a chance of 0 up to the least float, which would let evidence revive it."""
-    log_chances = distribution.log_prob(value)
-    least = math.log(jnp.finfo(log_chances.dtype).tiny) + 1
-    return floored(jnp.where(log_chances < least, -jnp.inf, log_chances)).sum()

@@ -14,8 +14,9 @@ from jax import Array
 from jaxtyping import Float
 
 from rsa_jax.inference.belief import LogWeights, Meeting, effective_size, typical_size, update
-from rsa_jax.inference.noise import Scores, level_shares, lexicons_of, sobol_scores, uniforms
+from rsa_jax.inference.noise import Scores, level_shares, lexicons_of, sobol_scores
 from rsa_jax.inference.private import Kit, Private, Sample
+from rsa_jax.inference.random_bits import uniforms
 from rsa_jax.inference.resampling import systematic
 from rsa_jax.model.logspace import dot, from_best
 from rsa_jax.model.meanings import Params

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from scipy.linalg import helmert
 
 from rsa_jax.inference.belief import LogWeights
+from rsa_jax.inference.random_bits import as_normal, as_uniform, random_bits
 from rsa_jax.inference.sites import Sites
 from rsa_jax.model.logspace import dot, squared_norms
 from rsa_jax.model.meanings import Params
@@ -23,27 +24,9 @@ Scores = Float[Array, "score lexicon"]
 CONTRASTS, LEVELS = (0.0, 0.5), (0.2, 0.66)
 
 
-def mixed(bits: Array) -> Array:
-    """MurmurHash3's finaliser, which is one-to-one."""
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
-
-
-def random_bits(key: Array, shape: tuple[int, ...]) -> Array:
-    """23 bits each, as many as a float32 holds. On a CPU, JAX's own would cost more than the model."""
-    first, second = jax.random.key_data(key)
-    places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return mixed(mixed(places + first) ^ second) >> 9
-
-
-def uniforms(key: Array, shape: tuple[int, ...]) -> Array:
-    return _inside(random_bits(key, shape))
-
-
 def mirrored_scores(key: Array, scores: int, lexicons: int) -> Scores:
     """The second half of the lexicons mirrors the first, which cancels noise to first order."""
-    half = _normal(random_bits(key, (scores, -(-lexicons // 2))))
+    half = as_normal(random_bits(key, (scores, -(-lexicons // 2))))
     return jnp.concatenate([half, -half], axis=1)[:, :lexicons]
 
 
@@ -52,9 +35,9 @@ def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[Scores, LogWe
     count, objects = max(sites.sizes), len(sites.world.objects)
     bits = jnp.asarray(_sobol(count, lexicons)) ^ random_bits(key, (count, 1))
     if not isinstance(sites.prior, Gaussian):
-        return _normal(bits), jnp.zeros(lexicons)
+        return as_normal(bits), jnp.zeros(lexicons)
     # Choices turn on the contrasts between a word's meanings, and Sobol points are evenest on their axes.
-    chances = _inside(bits)
+    chances = as_uniform(bits)
     centre, scale = np.repeat([CONTRASTS, LEVELS], [count - count // objects, count // objects], axis=0).T
     along_axes = centre[:, None] + scale[:, None] * jnp.log(chances / (1 - chances))
     log_weights = -squared_norms(along_axes) / 2 - jnp.log(math.prod(6 * chances * (1 - chances)))
@@ -81,14 +64,6 @@ def lexicons_of(sites: Sites, params: Params, scores: Scores) -> Float[Array, "w
         return sites.run(params, values)[0]
 
     return jax.vmap(lexicon, -1, -1)(scores)
-
-
-def _inside(bits: Array) -> Array:
-    return (bits.astype(float) + 0.5) / 2**23
-
-
-def _normal(bits: Array) -> Array:
-    return 2**0.5 * jax.lax.erf_inv(2 * _inside(bits) - 1)
 
 
 @cache

@@ -15,8 +15,9 @@ from jaxtyping import Float, Int
 from rsa_jax.inference.batching import in_blocks, where_needed
 from rsa_jax.inference.belief import LogWeights, Meeting, average, effective_size
 from rsa_jax.inference.hamiltonian import Gaussian, propose
-from rsa_jax.inference.noise import mirrored_scores, uniforms
+from rsa_jax.inference.noise import mirrored_scores
 from rsa_jax.inference.private import Kit
+from rsa_jax.inference.random_bits import uniforms
 from rsa_jax.inference.resampling import systematic
 from rsa_jax.inference.sampled import Belief, Latents, Memory, Sampled, Weights
 from rsa_jax.model.logspace import from_best, squared_norms

@@ -14,6 +14,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from rsa_jax.inference.belief import LogWeights, Meeting, average
+from rsa_jax.inference.distributions import piles_up
 from rsa_jax.inference.noise import level_shares, lexicons_of, mirrored_scores
 from rsa_jax.inference.private import Kit, Private, Sample
 from rsa_jax.model.logspace import dot, safe_log, squared_norms
@@ -63,25 +64,26 @@ class Sampled(Private):
         return None
 
     def start(self, params: Params, key: Array) -> Memory:
-        episodes, communities = self.horizon.episodes, self.horizon.imagined_communities
+        episodes, partners = self.horizon.episodes, self.horizon.partners
+        communities = self.horizon.imagined_communities
 
         def draw(key: Array) -> Array:
             keys = jax.random.split(key, 2 + communities)
             population = self.sites.draw(params, keys[0])[0]
             groups = jax.vmap(lambda key: self.sites.draw(params, key, population)[1])(keys[2:])
-            unmet = jax.random.normal(keys[1], (episodes * self.sites.sizes[2],))
+            unmet = jax.random.normal(keys[1], (partners * self.sites.sizes[2],))
             return jnp.concatenate([population, groups.ravel(), unmet])
 
         key, own = jax.random.split(key)
         if self.standard:
-            count = int(np.dot(self.sites.sizes, [1, communities, episodes]))
+            count = int(np.dot(self.sites.sizes, [1, communities, partners]))
             latents = mirrored_scores(own, count, self.size)
         else:
-            latents = jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size))
+            latents = _unless_piled_up(jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size)))
         blank = jnp.zeros((episodes, self.horizon.trials), jnp.int32)
         return Memory(
             latents=latents,
-            communities=jnp.zeros((episodes, self.size), jnp.int32),
+            communities=jnp.zeros((partners, self.size), jnp.int32),
             log_weights=jnp.zeros(self.size),
             observations=Observation(blank.astype(bool), blank, blank, blank, blank, blank.astype(float)),
             weights=blank.astype(float),
@@ -103,7 +105,8 @@ class Sampled(Private):
         else:
             draw = jax.vmap(lambda key, *upper: self.sites.draw(kit.params, key, *upper)[2], (0, -1, -1), -1)
             partner = draw(jax.random.split(partner_key, self.size), population, _own(groups, community))
-        known = memory.slots[meeting.slot] == meeting.slot
+            partner = _unless_piled_up(partner)
+        known = (memory.slots == meeting.slot).any()
         community = jnp.where(known, memory.communities[meeting.slot], community).astype(jnp.int32)
         partner = jnp.where(known, partners[meeting.slot], partner)
         partners = partners.at[meeting.slot].set(partner, mode="drop")
@@ -136,7 +139,7 @@ class Sampled(Private):
         """The population's latents, the communities' and the partners', the last two stacked."""
         sizes, communities, samples = self.sites.sizes, self.horizon.imagined_communities, latents.shape[-1]
         population, groups, partners = jnp.split(latents, [sizes[0], sizes[0] + communities * sizes[1]])
-        partners = partners.reshape(self.horizon.episodes, sizes[2], samples)
+        partners = partners.reshape(self.horizon.partners, sizes[2], samples)
         return population, groups.reshape(communities, sizes[1], samples), partners
 
     def with_samples(self, kit: Kit, belief: Belief, memory: Memory) -> Belief:
@@ -155,7 +158,7 @@ class Sampled(Private):
         upper = jax.vmap(lambda group: self._evaluate(params, population, group, partners[0])[1])(groups)
         own = jax.vmap(lambda community: _own(groups, community))(memory.communities)
         lower = jax.vmap(lambda *levels: self._evaluate(params, population, *levels)[1])(own, partners)
-        met = (memory.slots == jnp.arange(len(partners)))[:, None]
+        met = (memory.slots == jnp.arange(len(partners))[:, None]).any(axis=1, keepdims=True)
         own_prior = jnp.where(met, lower[:, 2], -jnp.square(partners).sum(axis=1) / 2)
         return upper[0, 0] + upper[:, 1].sum(axis=0) + own_prior.sum(axis=0)
 
@@ -203,6 +206,11 @@ class Sampled(Private):
 
     def _evaluate(self, params: Params, *levels: Array) -> tuple[Array, Array]:
         return jax.vmap(lambda *latents: self.sites.evaluate(params, *latents), -1, -1)(*levels)
+
+
+def _unless_piled_up(latents: Latents) -> Latents:
+    """NaN, which is reported, in place of draws that their density does not describe."""
+    return jnp.where(piles_up(latents), jnp.nan, latents)
 
 
 def _own(groups: Float[Array, "community latent sample"], community: Int[Array, " sample"]) -> Latents:

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,10 +11,18 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import Distribution, MaskedDistribution
+from numpyro.primitives import Messenger
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.world import World
+from rsa_jax.inference.distributions import (
+    Coordinates,
+    base_of,
+    coordinates,
+    is_fixed,
+    options_of,
+)
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.priors import LEVELS, Prior
 
@@ -31,6 +39,15 @@ class Site(NamedTuple):
     shape: tuple[int, ...]
     #: The size of a discrete site's support; 0 for a continuous site.
     options: int
+
+
+class SiteValue(NamedTuple):
+    """A site in one run of the prior. Only a continuous one has the last two."""
+
+    distribution: Distribution
+    value: Array
+    coordinates: Coordinates | None = None
+    latent: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -52,30 +69,28 @@ class Sites:
 
     def run(
         self, params: Params, values: Mapping[str, Any], key: Array | None = None
-    ) -> tuple[Lexicon, dict]:
-        """The lexicon and sample sites, with `values` substituted and the other sites drawn."""
-        return _traced(self.prior, self.world, params, key, lambda site: values.get(site["name"]))
+    ) -> tuple[Lexicon, dict[str, SiteValue]]:
+        """The lexicon and the sites, with `values` substituted and the other sites drawn."""
+        return trace_prior(self.prior, self.world, params, values, key)
 
     def draw(self, params: Params, key: Array, *upper: Array) -> Latents:
         """Draw the levels below those given."""
-        given = self._by_name(upper)
-        trace = _traced(self.prior, self.world, params, key, _constrain(given))[1]
+        trace = trace_prior(self.prior, self.world, params, {}, key, self._by_name(upper))[1]
         drawn: list[list[Array]] = [[jnp.zeros(0)] for _ in LEVELS]
         for site in self.sites:
-            entry = trace[site.name]
-            drawn[site.level].append(jnp.ravel(biject_to(entry["fn"].support).inv(entry["value"])))
+            drawn[site.level].append(jnp.ravel(jnp.asarray(trace[site.name].latent)))
         population, community, partner = (*upper, *map(jnp.concatenate, drawn[len(upper) :]))
         return population, community, partner
 
     def evaluate(self, params: Params, *latents: Array) -> tuple[Lexicon, Float[Array, " level"]]:
         """The lexicon, and each level's log density given those above it."""
         given = self._by_name(latents)
-        lexicon, trace = _traced(self.prior, self.world, params, None, _constrain(given))
+        lexicon, trace = trace_prior(self.prior, self.world, params, {}, None, given)
         densities = [jnp.zeros(())] * len(LEVELS)
         for site in self.sites:
-            distribution, value = trace[site.name]["fn"], trace[site.name]["value"]
-            stretch = biject_to(distribution.support).log_abs_det_jacobian(given[site.name], value)
-            densities[site.level] += jnp.sum(distribution.log_prob(value)) + jnp.sum(stretch)
+            own = trace[site.name].coordinates
+            assert own is not None
+            densities[site.level] += own.log_density(given[site.name])
         return lexicon, jnp.stack(densities)
 
     def _by_name(self, latents: tuple[Array, ...]) -> dict[str, Array]:
@@ -92,50 +107,106 @@ def read_sites(prior: Prior, world: World, params: Params) -> Sites:
     """Trace a prior once, without computing anything, and refuse one that no engine could use."""
     found: list[Site] = []
 
-    def inspect(params: Params) -> Lexicon:
-        lexicon, trace = _traced(prior, world, params, jax.random.key(0), lambda site: None)
-        found.extend(_describe(name, entry) for name, entry in trace.items())
-        return lexicon
+    def inspect(params: Params) -> None:
+        trace = trace_prior(prior, world, params, {}, jax.random.key(0))[1]
+        found.extend(_describe(name, site) for name, site in trace.items() if not is_fixed(site.distribution))
+        # A prior of nothing but Delta sites has one lexicon.
+        found.extend(Site(name, _level(name), (), 1) for name in list(trace)[:1] if not found)
 
-    shape = jax.eval_shape(inspect, params).shape
-    if shape != world.shape:
-        raise InputError(f"the prior returns shape {shape}; a lexicon is words by objects, {world.shape}")
+    jax.eval_shape(inspect, params)
     if not found:
         raise InputError("the prior has no numpyro.sample site; it needs one such as 'partner'")
     return Sites(prior, world, tuple(found))
 
 
-def _describe(name: str, entry: dict) -> Site:
-    level = next((level for level, start in enumerate(LEVELS) if name.startswith(start)), None)
-    if level is None or entry["is_observed"]:
-        raise InputError(
-            f"the prior's site {name!r} must be unobserved, and its name must start with who shares it: "
-            "population, community or partner"
-        )
-    distribution, shape = entry["fn"], jnp.shape(entry["value"])
-    if not distribution.support.is_discrete:
-        return Site(name, level, biject_to(distribution.support).inverse_shape(shape), 0)
-    if not distribution.has_enumerate_support:
-        raise InputError(
-            f"the prior's site {name!r} is discrete, so it needs a finite support without to_event"
-        )
-    return Site(name, level, shape, len(distribution.enumerate_support(expand=False)))
+def trace_prior(
+    prior: Prior,
+    world: World,
+    params: Params,
+    values: Mapping[str, Any],
+    key: Array | None,
+    latents: Mapping[str, Array] | None = None,
+) -> tuple[Lexicon, dict[str, SiteValue]]:
+    """Run the prior. A site takes its entry of `values`, else that of `latents`, else a draw."""
+    sampler = _Sampler(values, latents or {}, key)
+    with HANDLERS, handlers.block(), sampler:
+        lexicon = prior(world, params)
+    if lexicon is None:
+        raise InputError("the prior returns nothing; it must return the partner's lexicon")
+    return jnp.asarray(lexicon) * 1.0, sampler.sites
 
 
-def _constrain(values: Mapping[str, Array]) -> Callable[[dict], Any]:
-    return lambda site: (
-        biject_to(site["fn"].support)(values[site["name"]]) if site["name"] in values else None
+class _Sampler(Messenger):
+    def __init__(self, values: Mapping[str, Any], latents: Mapping[str, Array], key: Array | None) -> None:
+        super().__init__()
+        self.values, self.latents, self.key = values, latents, key
+        self.sites: dict[str, SiteValue] = {}
+
+    def process_message(self, message: dict[str, Any]) -> None:
+        _refuse_unsupported(message)
+        if message["type"] != "sample":
+            return
+        name = message["name"]
+        if name in self.sites:
+            raise InputError(f"the prior has two sites named {name!r}")
+        self.sites[name] = self._site(name, message["fn"], message["kwargs"]["sample_shape"])
+        message["value"] = self.sites[name].value
+
+    def _site(self, name: str, distribution: Distribution, sample_shape: tuple[int, ...]) -> SiteValue:
+        if is_fixed(distribution):
+            return SiteValue(
+                distribution, jnp.broadcast_to(base_of(distribution).v, distribution.shape(sample_shape))
+            )
+        if name in self.values:
+            return SiteValue(distribution, self.values[name])
+        key: Any = (
+            None if name in self.latents else jax.random.fold_in(jnp.asarray(self.key), len(self.sites))
+        )
+        if distribution.support.is_discrete:
+            return SiteValue(distribution, distribution.sample(key, sample_shape))
+        own = coordinates(distribution, sample_shape)
+        latent = self.latents[name] if name in self.latents else own.draw(key)
+        return SiteValue(distribution, own.value(latent), own, latent)
+
+
+def _refuse_unsupported(message: dict[str, Any]) -> None:
+    """Engines would ignore these, or use one draw of them for every agent."""
+    name, kind = message.get("name"), message["type"]
+    if kind == "prng_key":
+        raise InputError("the prior calls numpyro.prng_key; draw random numbers only with numpyro.sample")
+    if kind == "plate" and message["args"][1] not in (None, message["args"][0]) and message["value"] is None:
+        raise InputError(f"the prior's plate {name!r} is subsampled; a prior needs whole plates")
+    if kind != "sample":
+        return
+    _level(name)
+    if message["is_observed"] or message["value"] is not None:
+        raise InputError(f"the prior's site {name!r} is observed or fixed by a handler; use a constant there")
+    if message["scale"] is not None or isinstance(base_of(message["fn"]), MaskedDistribution):
+        raise InputError(
+            f"the prior's site {name!r} is scaled, masked or subsampled; write its own distribution"
+        )
+    if message["kwargs"]["rng_key"] is not None:
+        raise InputError(
+            f"the prior's site {name!r} has a seed of its own, so every agent would get one draw"
+        )
+
+
+def _level(name: Any) -> int:
+    for level, start in enumerate(LEVELS):
+        if str(name).startswith(start):
+            return level
+    raise InputError(
+        f"the prior's site {name!r} must be unobserved, and its name must start with who shares it: "
+        "population, community or partner"
     )
 
 
-def _traced(
-    prior: Prior, world: World, params: Params, key: Array | None, choose: Callable[[dict], Any]
-) -> tuple[Lexicon, dict]:
-    model = handlers.substitute(prior, substitute_fn=lambda s: choose(s) if s["type"] == "sample" else None)
-    with HANDLERS, handlers.block(), handlers.trace() as trace:
-        lexicon = (model if key is None else handlers.seed(model, key))(world, params)
-    if lexicon is None:
-        raise InputError("the prior returns nothing; it must return the partner's lexicon")
-    return jnp.asarray(lexicon) * 1.0, {
-        name: each for name, each in trace.items() if each["type"] == "sample"
-    }
+def _describe(name: str, site: SiteValue) -> Site:
+    if site.coordinates is not None:
+        return Site(name, _level(name), site.coordinates.shape, 0)
+    base = base_of(site.distribution)
+    if not base.has_enumerate_support or base.event_shape:
+        raise InputError(
+            f"the prior's site {name!r} is discrete, so each entry needs a finite list of values"
+        )
+    return Site(name, _level(name), jnp.shape(site.value), len(options_of(base)))

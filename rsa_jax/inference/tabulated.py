@@ -44,6 +44,16 @@ class Memory(NamedTuple):
     ess: Array
     #: What the engine has concluded from past partners.
     digest: Any = None
+    #: How often the evidence has been discounted.
+    fadings: Array | None = None
+
+
+class PartnerRecord(NamedTuple):
+    """What an agent knew of one partner when they last parted."""
+
+    counts: Float[Array, " observation"]
+    digest: Any
+    fadings: Array | None
 
 
 class Belief(NamedTuple):
@@ -78,6 +88,30 @@ class Tabulated:
     def merges(self) -> bool:
         """Whether some partners must have the very same lexicon, and so share a slot."""
         raise NotImplementedError
+
+    @property
+    def archives(self) -> bool:
+        """Whether past partners' records can wait outside the memory, so that no trial pays for them.
+
+        The memory then needs two slots: the current partner's, and one for the sum of the others' digests.
+        """
+        return not (self.merges or self.pools)
+
+    def record(self, memory: Memory) -> PartnerRecord:
+        assert memory.counts is not None
+        return PartnerRecord(
+            memory.counts[0], None if memory.digest is None else memory.digest[0], memory.fadings
+        )
+
+    def recall(self, params: Params, memory: Memory, record: PartnerRecord) -> Memory:
+        """Make the partner of this record the current one."""
+        assert memory.counts is not None
+        counts, digest = record.counts, memory.digest
+        if memory.fadings is not None and record.fadings is not None:
+            counts *= params["discount"] ** (memory.fadings - record.fadings)
+        if digest is not None:
+            digest = digest.at[:2].set(jnp.stack([record.digest, digest[0] + digest[1] - record.digest]))
+        return memory._replace(counts=memory.counts.at[0].set(counts), digest=digest)
 
     def slot(self, kit: Kit, meeting: Meeting) -> Array:
         raise NotImplementedError
@@ -125,9 +159,10 @@ class Tabulated:
     def start(self, params: Params, key: Array) -> Memory:
         if not self.horizon.remembers:
             return Memory(None, None, jnp.array(jnp.inf))
-        slots = max(self.horizon.episodes + 1, self.horizon.imagined_communities)
+        slots = max(self.horizon.partners + 1, self.horizon.imagined_communities)
         counts = jnp.zeros((slots, np.prod(self._observations)))
-        return Memory(counts, jnp.zeros(slots, jnp.int32), jnp.array(jnp.inf))
+        fadings = jnp.int32(0) if self.theory.fades and self.archives else None
+        return Memory(counts, jnp.zeros(slots, jnp.int32), jnp.array(jnp.inf), fadings=fadings)
 
     def meet(self, kit: Kit, memory: Memory, meeting: Meeting) -> Belief:
         meeting = meeting._replace(slot=self.slot(kit, meeting))
@@ -161,7 +196,8 @@ class Tabulated:
             possible = (belief.log_weights + row).max() >= IMPOSSIBLE if self.can_rule_out else True
             counts = memory.counts.at[meeting.slot, code].add(seen.weight * possible)
             memory = memory._replace(
-                counts=counts if discount is None else jnp.where(possible, discount, 1) * counts
+                counts=counts if discount is None else jnp.where(possible, discount, 1) * counts,
+                fadings=None if memory.fadings is None else memory.fadings + possible,
             )
             if discount is not None and self.pools:
                 return self._believe(kit, self.refade(kit, memory, meeting), meeting, True)

@@ -47,6 +47,14 @@ def _normalised_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) ->
     return result, jnp.where(result < IMPOSSIBLE, 0.0, change)
 
 
+def with_ties_kept(values: Array) -> Array:
+    """Drop the last bits of a float64, in which two sums of the same terms differ by their order.
+
+    A large alpha would turn that difference into a preference. A float32 has no bits to spare.
+    """
+    return jax.lax.reduce_precision(values, 11, 34) if values.dtype == jnp.float64 else values
+
+
 def squared_norms(vectors: Array) -> Array:
     """Over the first axis. On a CPU, this product is several times faster than a sum of squares."""
     return dot(jnp.ones(len(vectors), vectors.dtype), jnp.square(vectors))
@@ -61,7 +69,7 @@ def _sum(values: Array, axis: int) -> Array:
 
 def along(values: ArrayLike, axis: int, like: Array) -> Array:
     """A vector laid along one axis of `like`."""
-    return jnp.reshape(values, [-1 if each == axis else 1 for each in range(like.ndim)])
+    return jnp.reshape(jnp.asarray(values), [-1 if each == axis else 1 for each in range(like.ndim)])
 
 
 def dot(left: ArrayLike, right: ArrayLike) -> Array:

@@ -35,8 +35,7 @@ class Binned:
         slope = jnp.arange(len(self.fits)) - (len(self.fits) - 1) / 2
         direction = np.where(_free_cells(world), 1, -1)[..., None]
         chances = 1 / len(self.fits) + params["bias"] * direction * slope
-        # At the largest bias, rounding must not leave the least likely bin a trace of either sign.
-        chances = jnp.where(chances < 1e-7, 0.0, chances)
+        chances = _without_traces(chances)
         bins = numpyro.sample(self.level, dist.Categorical(chances / chances.sum(-1, keepdims=True)))
         return _whole_lexicon(jnp.asarray(self.fits)[bins], 1 - jnp.asarray(self.fits)[bins])
 
@@ -130,6 +129,11 @@ def _beta_nodes(a: float, b: float, count: int) -> tuple[np.ndarray, np.ndarray]
     return (nodes + 1) / 2, weights / weights.sum()
 
 
+def _without_traces(chances: Array) -> Array:
+    """At the largest bias, rounding must not leave what is ruled out a trace of either sign."""
+    return jnp.where(chances < 1e-7, 0.0, chances)
+
+
 def _free_cells(world: World) -> np.ndarray:
     """Whether each independent fit is one that its word leans to. Of two objects, o1's decides both."""
     return world.leaning[:, :1] if len(world.objects) == 2 else world.leaning
@@ -142,5 +146,5 @@ def _whole_lexicon(fits: Array, complements: Array) -> Lexicon:
 def _one_object_each(world: World, level: str, chance: Array | float) -> Lexicon:
     leaning = jnp.reshape(chance, (-1, 1))
     chances = jnp.where(world.leaning, leaning, (1 - leaning) / (len(world.objects) - 1))
-    meant = numpyro.sample(level, dist.Categorical(jnp.clip(chances, 0, 1)))
+    meant = numpyro.sample(level, dist.Categorical(jnp.minimum(_without_traces(chances), 1)))
     return jnp.eye(len(world.objects))[meant]

@@ -23,6 +23,7 @@ def rsa(
     `cost` is already weighted. Objects whose prior is 0 are out of the context. `epsilon`
     mixes a uniform choice into L0 and into each speaker.
     """
+    log_fit = jnp.asarray(log_fit)
     utterances, objects = log_fit.shape[:2]
     prior = None if object_prior is None else along(object_prior, 1, log_fit)
     literal = listen(log_fit, prior)

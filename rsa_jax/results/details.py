@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rsa_jax.results.pages import swept_values, union
+from rsa_jax.results.columns import distinct_names, joined, setting_columns
+from rsa_jax.results.pages import union
 from rsa_jax.runner.games import Games
 from rsa_jax.runner.job import Job
 from rsa_jax.runner.measures import measure
@@ -67,10 +68,10 @@ class Details:
             if len(shard.rows) > 1
             else (np.zeros(len(place), np.int8), place)
         )
-        swept = {name: values.take(setting) for name, values in swept_values(self.job, shard.rows).items()}
-        table = pd.DataFrame(
-            swept | {"run": (run + shard.runs.start + 1).astype(np.int32)} | columns, copy=False
-        )
+        swept = setting_columns(self.job.settings, shard.rows)
+        swept = {name: values.take(setting) for name, values in swept.items()}
+        columns = {"run": (run + shard.runs.start + 1).astype(np.int32)} | columns
+        table = pd.DataFrame(joined(swept, columns), copy=False)
         good = computed.status == OK
         return table if good.all() else table[good[setting]].reset_index(drop=True)
 
@@ -172,7 +173,7 @@ class Details:
         return _flatten(columns | _chances(after), after.utterance.shape)
 
     def _runs(self, shard: Shard, games: Games) -> dict[str, Any]:
-        curves = measure(games, shard.plan.structure.experiment.measures)
+        curves = measure(games)
         values = np.concatenate([curve.values for curve in curves], axis=1, dtype=float)
         cells = {
             "run": np.arange(len(values), dtype=np.int32)[:, None],
@@ -208,8 +209,13 @@ class Details:
     def _agents(self, shard: Shard, games: Games) -> dict[str, Any]:
         society, shape = games.society, (len(games.trials.target), len(games.society.agents))
         run, agent = np.indices(shape, sparse=True)
-        own = {name: games.params[name] for name in self.job.experiment.vary}
-        columns = _flatten({"run": run, "agent": agent, "community": games.community(agent)} | own, shape)
+        cells, varied = (
+            {"run": run, "agent": agent, "community": games.community(agent)},
+            self.job.experiment.vary,
+        )
+        for column, name in zip(distinct_names(varied, cells, "varied_"), varied, strict=True):
+            cells[column] = games.params[name]
+        columns = _flatten(cells, shape)
         return columns | {
             "agent": self._named("agent", columns["agent"], (*society.agents, STRANGER)),
             "community": self._named("community", columns["community"], society.communities),

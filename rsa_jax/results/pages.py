@@ -6,22 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rsa_jax.experiment.code import reference
+from rsa_jax.errors import ComputeError
+from rsa_jax.results.columns import joined, setting_columns
 from rsa_jax.runner.job import Job, Page
 from rsa_jax.runner.settling import Settled
-from rsa_jax.runner.shards import OK, Computed
+from rsa_jax.runner.shards import DEGENERATE, OK, Computed
 
 
-def swept_values(job: Job, rows: np.ndarray) -> dict[str, Any]:
-    """The columns that say which setting each of these rows of the grid is."""
-    columns = {}
-    for name, levels in job.settings.levels.items():
-        codes = job.settings.codes[name][rows]
-        if all(isinstance(level, int | float) for level in levels):
-            columns[name] = np.array(levels)[codes]
-        else:
-            columns[name] = pd.array([str(reference(level)) for level in levels], dtype="str").take(codes)
-    return columns
+def failed_settings(job: Job, diagnostics: pd.DataFrame) -> np.ndarray:
+    """Which settings failed. A lone setting's failure is an error."""
+    failed = (diagnostics["status"] != OK).to_numpy()
+    if failed.any() and not job.experiment.grid:
+        raise ComputeError(f"no result: {diagnostics['status'].iloc[0]}")
+    return failed
 
 
 def page_tables(
@@ -42,14 +39,17 @@ def page_tables(
         place = row - rows[0]
         facts["effort"][place], facts["settled_gap"][place], facts["status"][place] = settled[row]
     totals: dict[int, tuple[np.ndarray, Any]] = {}
+    degenerate = np.zeros(len(rows), int)
     for shard, computed in zip(page.shards, results, strict=False):
         at = shard.rows - rows[0]
         facts["status"][at] = np.where(facts["status"][at] == OK, computed.status, facts["status"][at])
         facts["least_ess"][at] = np.minimum(facts["least_ess"][at], computed.ess)
         facts["runs_redone"][at] += computed.redone
+        degenerate[at] += computed.degenerate
         totals[at[0]] = at, totals[at[0]][1].merge(computed.sums) if at[0] in totals else computed.sums
+    facts["status"][(facts["status"] == OK) & (2 * degenerate > job.runs)] = DEGENERATE
     facts["least_ess"][np.isinf(facts["least_ess"])] = np.nan
-    diagnostics = pd.DataFrame(swept_values(job, rows) | facts).astype({"status": "str"})
+    diagnostics = pd.DataFrame(joined(setting_columns(job.settings, rows), facts)).astype({"status": "str"})
     return _summary(job, rows, list(totals.values()), facts["status"]), diagnostics
 
 
@@ -74,7 +74,7 @@ def _summary(
     table["measure"] = pd.array(names, dtype="str").take(table["measure"])
     if job.settings.levels:
         table["status"] = pd.array(status, dtype="str").take(setting[order])
-    return pd.DataFrame(swept_values(job, rows[setting[order]]) | table, copy=False)
+    return pd.DataFrame(joined(setting_columns(job.settings, rows[setting[order]]), table), copy=False)
 
 
 def union(lists: Iterable[Iterable[str]]) -> list[str]:

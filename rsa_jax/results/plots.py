@@ -58,15 +58,21 @@ def swept_columns(summary: pd.DataFrame) -> list[str]:
     return list(summary.columns[: list(summary.columns).index("measure")])
 
 
-def draw_curve(ax: Axes, rows: pd.DataFrame, **style: Any) -> None:
-    """One measure's rows. With a few episodes, each has its own stretch of the axis."""
+def draw_curve(ax: Axes, rows: pd.DataFrame, among: pd.DataFrame | None = None, **style: Any) -> None:
+    """One measure's rows. With a few episodes, each has its own stretch of the axis.
+
+    `among` holds the rows of all the curves in the panel, which must share one axis.
+    """
     rows = rows.sort_values(["episode", "block"])
-    episodes, blocks = int(rows["episode"].max()), int(rows["block"].max())
-    style = {"color": COLOURS[0], "marker": "o" if len(rows) <= 30 else "", "markersize": 4} | style
-    if episodes > 1 and (episodes > 6 or rows["episode"].is_unique):
+    cells = (rows if among is None else among)[["episode", "block"]].drop_duplicates()
+    episodes, blocks = int(cells["episode"].max()), int(cells["block"].max())
+    one_each = cells["episode"].is_unique
+    style = {"color": COLOURS[0], "marker": "o" if len(cells) <= 30 else "", "markersize": 4} | style
+    by_episode = episodes > 1 and (episodes > 6 or one_each)
+    if by_episode:
         shown = rows.groupby("episode").tail(1)
         stretches = [(shown["episode"], shown)]
-        ax.set_xlabel("episode" if rows["episode"].is_unique else "episode (its last block)")
+        ax.set_xlabel("episode" if one_each else "episode (its last block)")
     else:
         stretches = [
             ((own["episode"] - 1) * (blocks + 1) + own["block"], own) for _, own in rows.groupby("episode")
@@ -78,8 +84,8 @@ def draw_curve(ax: Axes, rows: pd.DataFrame, **style: Any) -> None:
         ax.fill_between(
             x, own["mean"] - margin, own["mean"] + margin, color=style["color"], alpha=0.2, linewidth=0
         )
-    if len(stretches) > 1:
-        shown = rows[(rows["block"] - 1) % -(-blocks * episodes // 14) == 0]
+    if episodes > 1 and not by_episode:
+        shown = cells[(cells["block"] - 1) % -(-blocks * episodes // 14) == 0]
         ax.set_xticks(
             (shown["episode"] - 1) * (blocks + 1) + shown["block"],
             [str(int(each)) for each in shown["block"]],
@@ -124,7 +130,9 @@ def plot_summary(summary: pd.DataFrame, title: str | None = None, by: Sequence[s
                 if name == "in_group_length":
                     draw_post_test(ax, rows, **style)
                 else:
-                    draw_curve(ax, rows[rows["measure"] == name], **style)
+                    draw_curve(
+                        ax, rows[rows["measure"] == name], summary[summary["measure"] == name], **style
+                    )
                     ax.set_ylabel(LABELS.get(name, name.replace("_", " ")))
             ax.set_title(heading, fontsize=11)
         for ax in axes.flat[len(cells) :]:

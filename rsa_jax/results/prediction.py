@@ -23,15 +23,17 @@ from rsa_jax.game.dice import seed_key
 from rsa_jax.game.replay import History, choices, relive
 from rsa_jax.game.trial import as_seen
 from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
+from rsa_jax.runner.devices import in_float32, in_float64
 from rsa_jax.runner.methods import choose_methods
 from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.preflight import try_user_code
+from rsa_jax.runner.shards import DEGENERATE_ESS
 from rsa_jax.runner.structure import Structure
 
 FIELDS = ("role", "target", "utterance", "response", "partner", "community", "context")
 UNKNOWN = "unknown"
 #: One answer can afford more effort than each of a simulation's many decisions.
-EXTRA_EFFORT = {"bank": 32, "particles": 8}
+EXTRA_EFFORT = {"bank": 32, "particles": 8, "enumerate": 128}
 #: A history that leaves fewer effective lexicons than this in the bank is followed with particles.
 LEAST_ESS = 50
 
@@ -94,24 +96,30 @@ def _answer(structure: Structure, lived: History, meeting: Meeting) -> tuple[Any
     automatic = structure.experiment.effort is None and method.engine in EXTRA_EFFORT
     plan = Plan(structure, method)
     if automatic:
-        plan = plan.with_effort(min(2**20, method.effort * EXTRA_EFFORT[method.engine]))
+        most = max(method.effort, 2**25 // plan.lexicons) if method.engine == "enumerate" else 2**20
+        plan = plan.with_effort(min(most, method.effort * EXTRA_EFFORT[method.engine]))
 
     def think(plan: Plan) -> tuple[Any, ...]:
         agent, key = plan.agent(structure.horizon), seed_key(structure.experiment.seed)
         return jax.device_get(_think(agent, structure.world, numbers, key, lived, meeting))
 
     # Enumeration is cheap enough for float64, which keeps ties tied at any alpha.
-    precise = method.engine == "enumerate"
-    with jax.enable_x64(precise), jax.default_device(jax.devices("cpu")[0] if precise else None):
+    with in_float64(on_host=True) if method.engine == "enumerate" else in_float32():
         *answer, ess = think(plan)
         # Where nothing is pooled, a stranger owes nothing to the history, however thin it left the bank.
-        afresh = method.pooling == "none" and meeting.slot == structure.horizon.episodes
+        afresh = (
+            method.engine == "bank"
+            and method.pooling == "none"
+            and meeting.slot == structure.horizon.episodes
+        )
         if automatic and method.engine == "bank" and ess < LEAST_ESS and not afresh:
             *answer, ess = think(
                 Plan(structure, method._replace(engine="particles", effort=2**14, relabel=False))
             )
     if np.isnan(answer[0]).any() or np.isnan(answer[1]).any():
         raise ComputeError("no prediction: the model diverged or gave NaN on this history")
+    if ess < DEGENERATE_ESS and not afresh:
+        raise ComputeError("no prediction: the sample of lexicons degenerated on this history; raise effort")
     return jax.tree.map(lambda each: each.astype(float), tuple(answer))
 
 

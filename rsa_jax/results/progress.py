@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -15,7 +16,22 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from rsa_jax.runner.executors import Executor, open_executor
+from rsa_jax.runner.job import Job
+
 QUIET_SECONDS = 1.5
+
+
+@contextmanager
+def working(
+    job: Job, scheduler: Any, progress: bool | None
+) -> Iterator[tuple[Executor, Callable[[float], None]]]:
+    """Gives the job's executor, which moves its progress bar, and the function that moves the bar."""
+    with (
+        progress_bar(job.experiment.name, len(job.settings) * job.runs, progress) as advance,
+        open_executor(scheduler, advance) as executor,
+    ):
+        yield executor, advance
 
 
 @contextmanager

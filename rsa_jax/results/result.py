@@ -1,31 +1,50 @@
 """The result of a run or a sweep, in memory or in a folder."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
+import cloudpickle
 import pandas as pd
 from pydantic import ValidationError
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import read_toml
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.results import storage
-from rsa_jax.results.folder import STAGING, OutputFolder
+from rsa_jax.results import format_1, storage
+from rsa_jax.results.columns import distinct_names
+from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.stored import StoredTables, is_simulation, stored_files
 from rsa_jax.results.summary import CONTRASTS, summarize, utterance_chances
-from rsa_jax.tabular import read_written_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Parts = Callable[[], Iterable[pd.DataFrame]]
 HOW_TO_KEEP = {
     "trials": "a sweep keeps them with --keep-trials (keep_trials=True), and exact curves have none",
     "runs": "a sweep keeps them with --keep-runs (keep_runs=True), and exact curves have none",
     "beliefs": 'set record = ["beliefs"], and in a sweep keep the trials',
     "agents": "they are recorded where [vary] is set, and in a sweep that keeps runs or trials",
 }
+
+
+class TableSource(Protocol):
+    """Where a result's tables come from: memory or a folder."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def saved(self) -> list[str]:
+        """The detail tables that belong in the result's folder."""
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the tables are read from."""
+
+    def parts(self, name: str) -> Iterable[pd.DataFrame]: ...
 
 
 class Result:
@@ -35,15 +54,22 @@ class Result:
         self,
         experiment: Experiment,
         provenance: Mapping[str, Any],
-        tables: Mapping[str, Parts],
-        saved: Iterable[str],
+        source: TableSource,
         path: Path | None = None,
     ) -> None:
-        self.experiment, self.provenance, self.path = experiment, dict(provenance), path
-        self._tables, self._saved = tables, list(saved)
+        self.experiment, self.provenance, self.source, self.path = experiment, dict(provenance), source, path
+        #: Whether the command found its results finished in the folder, and so played nothing.
+        self.reused = False
 
     def __repr__(self) -> str:
-        return f"<Result: {self.title}>"
+        return f"<Result: {self.title}{f', reused from {self.path}' if self.reused else ''}>"
+
+    def __getstate__(self) -> bytes:
+        # The experiment may hold users' closures, which only cloudpickle can store.
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -76,7 +102,7 @@ class Result:
     @cached_property
     def utterances(self) -> pd.DataFrame:
         """The chance of each utterance for each target, by episode and block."""
-        return utterance_chances(self._parts("trials"), list(self.experiment.grid))
+        return self._by_setting(partial(utterance_chances, map(self._masked, self._parts("trials"))))
 
     @property
     def contrasts(self) -> pd.DataFrame:
@@ -89,9 +115,11 @@ class Result:
 
     def summarize(self, by: str | Sequence[str] = ("episode", "block")) -> pd.DataFrame:
         """Length and accuracy by setting and any columns of `trials`. The post-test needs `phase` in `by`."""
-        by = list(dict.fromkeys([*self.experiment.grid, *([by] if isinstance(by, str) else by)]))
-        table = summarize(self.trials if "phase" in by else self.trials[self.trials["phase"] == "game"], by)
-        return table[list(dict.fromkeys([*self.experiment.grid, *table.columns]))]
+        trials = self._masked(self.trials)
+        swept = {*self.experiment.grid, *self.trials} - set(trials)
+        own = [name for name in dict.fromkeys([by] if isinstance(by, str) else by) if name not in swept]
+        trials = trials if "phase" in own else trials[trials["phase"] == "game"]
+        return self._by_setting(lambda settings: summarize(trials, [*settings, *own]))
 
     def plot(
         self,
@@ -102,6 +130,9 @@ class Result:
         """Means with 95% intervals. A sweep is drawn `by` one or two parameters, as curves or heatmap."""
         from rsa_jax.results.plots import plot_sweep
 
+        if by is not None:
+            columns = dict(zip(self.experiment.grid, self.summary, strict=False))
+            by = [columns.get(name, name) for name in ([by] if isinstance(by, str) else by)]
         return plot_sweep(self.summary, self.title, by, kind, measures)
 
     def plot_network(self, run: int = 1, target: str | None = None) -> "Figure":
@@ -113,9 +144,10 @@ class Result:
         return plot_network(self.trials, run, target)
 
     def save(self, path: str | Path, overwrite: bool = False) -> Path:
-        with OutputFolder(path, overwrite) as folder:
+        names = [*storage.RESULT_FILES, *self.source.saved]
+        with OutputFolder(path, names, overwrite, inputs=self.source.files) as folder:
             with storage.background_writer(folder) as write_part:
-                for name in self._saved:
+                for name in self.source.saved:
                     for number, part in enumerate(self._parts(name)):
                         write_part(name, number, part)
                 storage.write_overview(folder, self.experiment, [(self.summary, self.diagnostics)])
@@ -123,10 +155,30 @@ class Result:
             folder.publish()
         return Path(path)
 
+    @property
+    def _masks(self) -> list[str]:
+        """Stand-ins for the swept columns' names. With a space, they are no table's and no user's."""
+        return [f"setting {number}" for number in range(len(self.experiment.grid))]
+
+    def _masked(self, trials: pd.DataFrame) -> pd.DataFrame:
+        if self.provenance.get("format") == 1:
+            for name in format_1.TRIAL_COLUMNS.intersection(self.experiment.grid):
+                raise InputError(
+                    f"the trials of format 1 do not record the swept {name}; run the sweep again"
+                )
+        return trials.set_axis([*self._masks, *trials.columns[len(self._masks) :]], axis="columns")
+
+    def _by_setting(self, summarise: Callable[[list[str]], pd.DataFrame]) -> pd.DataFrame:
+        """The table that `summarise` makes of masked trials, with the swept columns first and named."""
+        table = summarise(self._masks)
+        own = [name for name in table if name not in self._masks]
+        names = distinct_names(self.experiment.grid, own)
+        return table[[*self._masks, *own]].set_axis([*names, *own], axis="columns")
+
     def _parts(self, name: str) -> Iterable[pd.DataFrame]:
-        if name not in self._tables:
+        if name not in self.source.names:
             raise InputError(f"this result has no {name}: {HOW_TO_KEEP[name]}")
-        return self._tables[name]()
+        return self.source.parts(name)
 
     def _table(self, name: str) -> pd.DataFrame:
         parts = list(self._parts(name))
@@ -139,13 +191,10 @@ class Result:
 def open_result(path: str | Path) -> Result:
     """A result that was written to a folder. This runs no code that the experiment names."""
     path = Path(path)
-    if not (path / "summary.csv").is_file() or not (path / "experiment.toml").is_file():
-        cause = (
-            "is unfinished; the command that started it resumes it"
-            if (path / STAGING).exists()
-            else "holds no simulation's result"
-        )
-        raise InputError(f"{path} {cause}")
+    # An absolute path stays right if the process changes its directory.
+    tables = StoredTables(path.absolute(), stored_files(path))
+    if not is_simulation(path):
+        raise InputError(f"{path} holds no simulation's result")
     values = read_toml(path / "experiment.toml")
     provenance = values.pop("provenance", {})
     provenance.pop(storage.FINGERPRINT, None)
@@ -153,12 +202,5 @@ def open_result(path: str | Path) -> Result:
         experiment = Experiment(**values)
     except ValidationError as error:
         raise InputError(f"{path / 'experiment.toml'} is damaged: {error.errors()[0]['msg']}") from None
-    floats = [*filter(experiment.is_real, experiment.grid), "mean", "se", "settled_gap", "least_ess"]
-
-    def read_csv(name: str) -> Iterator[pd.DataFrame]:
-        yield read_written_csv(path / f"{name}.csv", floats)
-
-    saved = [name for name in HOW_TO_KEEP if (path / name).is_dir()]
-    tables: dict[str, Parts] = {name: partial(read_csv, name) for name in ("summary", "diagnostics")}
-    tables |= {name: partial(storage.read_parts, path / name) for name in saved}
-    return Result(experiment, provenance, tables, saved, path)
+    real = tuple(map(experiment.is_real, experiment.grid))
+    return Result(experiment, provenance, replace(tables, real_settings=real), path)

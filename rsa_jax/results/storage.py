@@ -1,13 +1,10 @@
-"""The files of an output folder."""
+"""Writing the files of an output folder."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,24 +12,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import FORMAT, to_toml
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.results.folder import OutputFolder
-from rsa_jax.tabular import write_csv
+from rsa_jax.versions import package_versions
+from rsa_jax.written_csv import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 #: The key of an experiment.toml's provenance that identifies the command which wrote its folder.
 FINGERPRINT = "fingerprint"
+#: The files that every simulation writes.
+RESULT_FILES = ("summary.csv", "diagnostics.csv", "experiment.toml", "figure.png")
 #: At most this many parts wait in memory to be written.
 MOST_WAITING = 4
 
 
-@cache
 def provenance() -> dict[str, Any]:
-    return {"format": FORMAT} | {name: version(name) for name in ("rsa_jax", "jax", "numpyro", "numpy")}
+    return {"format": FORMAT} | package_versions()
 
 
 def title(experiment: Experiment) -> str:
@@ -83,14 +81,6 @@ def background_writer(folder: OutputFolder) -> Iterator[Callable[[str, int, pd.D
             future.result()
 
 
-def read_parts(folder: Path) -> Iterator[pd.DataFrame]:
-    for file in sorted(folder.glob("part-*.parquet")):
-        try:
-            yield pq.ParquetFile(file).read().to_pandas()
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{file} is damaged: {error}") from None
-
-
 def write_table(folder: OutputFolder, name: str, table: pd.DataFrame) -> None:
     folder.write(f"{name}.csv", lambda path: write_csv(table, path))
 
@@ -115,8 +105,10 @@ def write_overview(
 
     shown = []
     with (
-        (folder.staging / "summary.csv").open("wb") as summaries,
-        (folder.staging / "diagnostics.csv").open("wb") as checks,
+        folder.writing(folder.staged("summary.csv")) as summary_path,
+        folder.writing(folder.staged("diagnostics.csv")) as diagnostics_path,
+        summary_path.open("wb") as summaries,
+        diagnostics_path.open("wb") as checks,
     ):
         for number, (summary, diagnostics) in enumerate(pages):
             write_csv(summary, summaries, header=number == 0)

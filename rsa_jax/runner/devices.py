@@ -2,20 +2,47 @@
 
 import os
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 
+from rsa_jax.errors import InputError
+
 Item = TypeVar("Item")
+#: The environment variable that caps the threads.
+THREADS = "RSA_JAX_THREADS"
 CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that affinity and any container's quota allow, or fewer if the user asks."""
+    from joblib import cpu_count
+
+    most = os.environ.get(THREADS, "").strip()
+    if most and not (most.isdecimal() and len(most) < 9 and int(most)):
+        raise InputError(f"{THREADS} must be a whole number from 1, not {most!r}")
+    return min(cpu_count(), int(most)) if most else cpu_count()
+
+
+@contextmanager
+def in_float64(device: Any = None, on_host: bool = False) -> Iterator[None]:
+    """Compute in float64: on the CPU if that is asked for or a TPU is in use, and else on `device`."""
+    if on_host or jax.default_backend() == "tpu":
+        with suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out.
+            device = jax.local_devices(backend="cpu")[0]
+    with jax.default_device(device), jax.enable_x64(True):
+        yield
+
+
+@contextmanager
+def in_float32(device: Any = None) -> Iterator[None]:
+    with jax.default_device(device), jax.enable_x64(False):
+        yield
 
 
 @cache
@@ -49,13 +76,15 @@ class Devices:
         for lane in range(self.lanes):
             self._free.put(devices[lane % len(devices)])
 
-    def map(self, call: Callable[[Item], Any], items: Sequence[Item], work: float = 0) -> list[Any]:
+    def map(
+        self, call: Callable[[Item], Any], items: Sequence[Item], work: float = 0, precise: bool = False
+    ) -> list[Any]:
         """Each item's result, in order. `work` is what they add to the progress bar together."""
 
         def on_a_free_device(item: Item) -> Any:
             device = self._free.get()
             try:
-                with jax.default_device(device), jax.enable_x64(False):
+                with in_float64(device) if precise else in_float32(device):
                     result = jax.device_get(call(item))
             finally:
                 self._free.put(device)

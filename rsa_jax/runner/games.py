@@ -1,6 +1,6 @@
 """Finished runs as NumPy arrays: what measures and tables are made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,8 @@ class Games:
     played: Bool[np.ndarray, "run episode pair block trial"]
     #: Each run's parameters; those that differ between agents have a second axis for them.
     params: dict[str, np.ndarray]
+    #: The values of the experiment's further `measures`.
+    measured: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def length(self) -> ByTrial:

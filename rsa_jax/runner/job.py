@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError
-from rsa_jax.experiment.grid import expand
-from rsa_jax.experiment.schema import Experiment
+from rsa_jax.experiment.code import import_user_code
+from rsa_jax.experiment.grid import Settings, expand
+from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment
 from rsa_jax.game.run import Cast, Game
 from rsa_jax.game.states import most_states
 from rsa_jax.runner.kernels import BANK_GROUPS, WORK_PER_SECOND, bytes_per_run, work
@@ -16,6 +18,7 @@ from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.settling import Pilot, Settled
 from rsa_jax.runner.shards import OK, Shard
+from rsa_jax.runner.snapshot import Snapshot
 from rsa_jax.runner.structure import Structure
 
 #: Settings are finished and written a page at a time, which keeps the grid's order in flat memory.
@@ -23,7 +26,6 @@ PAGE = 4096
 SHARD_TRIALS = 2**21
 SHARD_SECONDS = 8
 MOST_STATE_FLOATS = 2**27
-MOST_RUN_BYTES = 2**33
 
 
 class Page(NamedTuple):
@@ -32,21 +34,34 @@ class Page(NamedTuple):
 
 
 class Job:
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment, self.settings = experiment, expand(experiment)
-        self.structures = [Structure(each) for each in self.settings.structures]
+    def __init__(self, experiment: Experiment, settings: Settings | None = None) -> None:
+        self.experiment, self.settings = experiment, settings or expand(experiment)
+        self.user_code = import_user_code(experiment)
+        self.structures = [Structure(each, self.user_code) for each in self.settings.structures]
         self.plans: list[Plan] = []
         #: Each setting's place in `plans`.
         self.plan_of = np.zeros(len(self.settings), np.int32)
-        for number, structure in enumerate(self.structures):
+        for structure, rows in zip(self.structures, self.settings.rows_by_structure(), strict=True):
             try_user_code(structure, check_values=len(self.settings) == 1)
-            rows = np.flatnonzero(self.settings.structure == number)
             methods, which = choose_methods(structure, self.settings.numbers(rows))
             self.plan_of[rows] = len(self.plans) + which
             self.plans += [Plan(structure, method) for method in methods]
         self.runs = 1 if experiment.exact else experiment.runs
         for plan in self.plans:
             _check_size(plan)
+
+    @property
+    def trials(self) -> int:
+        settings = np.bincount(self.settings.structure).tolist()
+        return self.runs * sum(
+            count * each.trials_per_run for count, each in zip(settings, self.structures, strict=True)
+        )
+
+    @property
+    def code_checksums(self) -> list[str]:
+        """Of the users' files, and of what their traced functions compute."""
+        pieces = [getattr(each.experiment, name) for each in self.structures for name in FUNCTION_KEYS]
+        return [self.user_code.checksum, *(each.checksum for each in pieces if isinstance(each, Snapshot))]
 
     def pilots(self) -> dict[int, Pilot]:
         """The settings whose effort is still to be found."""
@@ -135,11 +150,7 @@ def _check_size(plan: Plan) -> None:
             raise InputError(
                 f"exact curves would need up to {min(states, 10**99):.1e} states; lower blocks, or sample"
             )
-    if bytes_per_run(plan) > MOST_RUN_BYTES:
-        raise InputError(
-            f"one run would need about {bytes_per_run(plan) / 2**30:.0f} GB with inference "
-            f"{plan.method.engine!r}; lower effort, agents or episodes"
-        )
+    limits.RUN_BYTES.check(bytes_per_run(plan))
 
 
 def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.ndarray], Cast]:

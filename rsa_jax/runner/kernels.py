@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,8 @@ from rsa_jax.runner.plan import Plan
 BANK_GROUPS = 32
 #: Roughly how much `work` a core does in a second.
 WORK_PER_SECOND = 5e8
+#: Each compiled kernel takes some hundred of the 65,000 memory mappings that Linux allows a process.
+KEPT_KERNELS = 48
 
 
 class Layout(NamedTuple):
@@ -39,6 +41,8 @@ def work(plan: Plan) -> float:
     )
     if plan.own_tables or (method.fades and method.pooling != "none" and method.engine == "bank"):
         per_lexicon *= 8
+    if method.engine == "enumerate":
+        per_lexicon += method.effort / 2
     return 2 * structure.trials_per_run * (plan.lexicons * per_lexicon + 2 * cells)
 
 
@@ -48,11 +52,13 @@ def bytes_per_run(plan: Plan) -> int:
     cells = structure.cells
     floats = 1
     if plan.method.engine in ("particles", "svi", "nuts"):
-        floats = 8 * cells + len(structure.society.agents) * (game.horizon.episodes + 3) * max(
+        floats = 8 * cells + len(structure.society.agents) * (game.horizon.partners + 3) * max(
             structure.sites.sizes
         )
     elif plan.own_tables:
-        floats = 8 * cells * len(structure.world.contexts)
+        floats = 8 * cells * len(structure.world.contexts) + plan.method.effort * (
+            plan.method.engine == "enumerate"
+        )
     elif len(structure.world.contexts) > 16:
         floats = cells
     return 8 * game.tile * (plan.lexicons * floats + cells)
@@ -96,15 +102,17 @@ def play_runs(
     cast = plan.structure.cast(runs)._replace(known=known)
     by_run = Cast(0 if np.ndim(cast.pairs) == 4 else None, None, 0, None, 0)  # type: ignore[arg-type]
 
-    kernel = _compiled(devices.accelerated)
+    kernel = _compiled(game, by_run, devices.accelerated)  # type: ignore[arg-type]
 
     def call(task: tuple[np.ndarray, np.ndarray]) -> Run:
-        params = {name: values[task[0]].astype(np.float32) for name, values in numbers.items()}
+        params = {name: values[task[0]].astype(plan.float_type) for name, values in numbers.items()}
         own = _of_runs(cast, by_run, task[1])
         numbered = runs[task[1]].astype(np.int32)
-        return kernel(game, by_run, devices.accelerated, params, own, seed_key(seed), numbered)
+        return kernel(params, own, seed_key(seed), numbered)
 
-    played = devices.map(call, [(some, block) for some in rows for block in places], progress)
+    played = devices.map(
+        call, [(some, block) for some in rows for block in places], progress, plan.method.precise
+    )
     order = np.unique(places.ravel(), return_index=True)[1]
     in_order = np.array_equal(order, np.arange(len(runs)))
 
@@ -119,11 +127,11 @@ def play_runs(
     return jax.tree.map(join, *played), cast
 
 
-@cache
-def _compiled(accelerated: bool) -> Callable[..., Run]:
+@lru_cache(KEPT_KERNELS)
+def _compiled(game: Game, by_run: Cast, accelerated: bool) -> Callable[..., Run]:
     # On a CPU, the lower level compiles sooner and runs these kernels no slower.
     options = {} if accelerated else {"xla_backend_optimization_level": 1}
-    return jax.jit(_play, static_argnums=(0, 1, 2), compiler_options=options)
+    return jax.jit(partial(_play, game, by_run, accelerated), compiler_options=options)
 
 
 def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed: Array, runs: Array) -> Run:
@@ -141,6 +149,7 @@ def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed
         return each(group, jnp.arange(len(runs)))
 
     def runs_last(array: Array) -> Array:
+        array = array.astype(jnp.float32) if jnp.issubdtype(array.dtype, jnp.floating) else array
         return jnp.moveaxis(array, (0, 1), (-3, -2)).reshape(*array.shape[2:-1], len(array), -1)
 
     return jax.tree.map(runs_last, each(setting, params))

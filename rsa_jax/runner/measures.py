@@ -1,12 +1,15 @@
 """Each run's measures, and their sums, which merge across shards."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from rsa_jax.errors import InputError
+from rsa_jax.errors import InputError, blaming
+from rsa_jax.experiment.code import definition
 from rsa_jax.runner import population
 from rsa_jax.runner.games import Games
 
@@ -42,24 +45,40 @@ def length_and_accuracy(length: np.ndarray, accuracy: np.ndarray) -> list[Curve]
     return curves
 
 
-def measure(games: Games, extra: tuple[Any, ...] = ()) -> list[Curve]:
-    """All the measures that apply, and the `extra` ones that the experiment asks for."""
+def with_measures(games: Games, measures: tuple[Any, ...]) -> Games:
+    """The games with the values of these further measures, so that a user's function is called only once."""
+    measured: dict[str, np.ndarray] = {}
+    functions = [BUILT_IN[each] if isinstance(each, str) else each for each in measures]
+    names = [definition(function).__name__ for function in functions]
+    for number, (function, name) in enumerate(zip(functions, names, strict=True)):
+        if names.count(name) > 1:
+            name = f"{name}_{names[: number + 1].count(name)}"
+        with blaming(f"measure {name!r}"):
+            # A copy, so that a user's function cannot change the trials.
+            found = function(games if function in BUILT_IN.values() else copy.deepcopy(games))
+            for own, values in (found if isinstance(found, Mapping) else {name: found}).items():
+                if own in measured:
+                    raise InputError(f"two measures are named {own!r}")
+                measured[str(own)] = np.asarray(values, float)
+    return dataclasses.replace(games, measured=measured) if measured else games
+
+
+def measure(games: Games) -> list[Curve]:
+    """All the measures that apply, and the further ones that `with_measures` has taken."""
     curves = length_and_accuracy(games.by_block(games.length), games.by_block(games.correct))
     shape = games.trials.target.shape
-    for function in (_post_test, _membership, *(BUILT_IN.get(each, each) for each in extra)):
-        found = function(games)
-        for name, values in (found if isinstance(found, Mapping) else {function.__name__: found}).items():
-            values = np.asarray(values, float)
-            if values.shape not in (shape, shape[:1], shape[:2], (*shape[:2], shape[3])):
-                raise InputError(
-                    f"the measure {name!r} has shape {values.shape}; it needs the axes [run], "
-                    f"[run, episode], [run, episode, block] or those of the trials, {shape}"
-                )
-            if any(name == curve.name for curve in curves):
-                raise InputError(f"two measures are named {name!r}")
-            curves.append(
-                _curve(name, games.by_block(values) if values.ndim == 5 else values, shape[1], shape[3])
+    for name, values in [*_post_test(games).items(), *_membership(games).items(), *games.measured.items()]:
+        values = np.asarray(values, float)
+        if values.shape not in (shape, shape[:1], shape[:2], (*shape[:2], shape[3])):
+            raise InputError(
+                f"the measure {name!r} has shape {values.shape}; it needs the axes [run], "
+                f"[run, episode], [run, episode, block] or those of the trials, {shape}"
             )
+        if any(name == curve.name for curve in curves):
+            raise InputError(f"two measures are named {name!r}")
+        curves.append(
+            _curve(name, games.by_block(values) if values.ndim == 5 else values, shape[1], shape[3])
+        )
     return curves
 
 
@@ -103,6 +122,8 @@ class Sums(NamedTuple):
     squares: Float[np.ndarray, "setting cell"]
 
     def merge(self, other: "Sums") -> "Sums":
+        if not np.array_equal(self.names, other.names):
+            raise InputError("a measure must return the same names and axes for every batch of runs")
         n, gap = self.n + other.n, other.mean - self.mean
         share = other.n / np.maximum(n, 1)
         squares = self.squares + other.squares + gap**2 * self.n * share

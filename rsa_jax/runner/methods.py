@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError
-from rsa_jax.experiment.checks import MOST_TABLE_CELLS, check_table_size, extremes
-from rsa_jax.experiment.schema import SDS
+from rsa_jax.experiment.checks import check_table_size, extremes
+from rsa_jax.experiment.schema import FUNCTION_KEYS, SDS, Experiment
 from rsa_jax.inference.enumeration import count_lexicons, lexicon_sites
 from rsa_jax.runner.structure import Structure
 
@@ -39,6 +40,8 @@ class Method(NamedTuple):
     fades: bool = False
     relabel: bool = False
     leaning: bool = True
+    #: Whether to compute in float64.
+    precise: bool = False
 
 
 class Sharing(IntEnum):
@@ -73,6 +76,8 @@ def choose_methods(structure: Structure, numbers: Numbers) -> tuple[list[Method]
     sharp = np.maximum(high["alpha"] ** experiment.depth, high["listener_alpha"]) > ROUNDING_ALPHA
     guesses, always = bool(high["epsilon"].any()), bool((low["epsilon"] > 1e-30).all())
     shared = Method(engine, guesses=guesses, always_guesses=always, relabel=bool(sharp.any()))
+    if _exact(structure, engine) and _needs_float64(experiment, shared.relabel):
+        shared = shared._replace(precise=True, relabel=shared.relabel and not experiment.has_code)
     fades = low["discount"] < 1
     leaning = (low["bias"] != 0) | (high["bias"] != 0) | (experiment.prior == "hierarchical")
     if engine == "enumerate":
@@ -91,6 +96,18 @@ def choose_methods(structure: Structure, numbers: Numbers) -> tuple[list[Method]
         traits @ 8 ** np.arange(len(columns)), return_index=True, return_inverse=True
     )
     return [_method(structure, shared, Traits(*traits[row].tolist())) for row in firsts], which
+
+
+def _needs_float64(experiment: Experiment, sharp: bool) -> bool:
+    """Whether float32 could tilt a tie that relabelling does not reach.
+
+    Users' functions may tell words apart, and their rules may be sharper than alpha says. Lists can make
+    ties that no swap of words describes. A sampled engine's own noise outweighs its rounding.
+    """
+    if any(experiment.is_code(name) for name in FUNCTION_KEYS if name != "prior"):
+        return True
+    listed = [experiment.conjunctions, experiment.contexts, experiment.word_costs, experiment.design]
+    return sharp and (experiment.has_code or any(isinstance(each, tuple) for each in listed))
 
 
 def _method(structure: Structure, shared: Method, traits: Traits) -> Method:
@@ -165,8 +182,10 @@ def _check_enumerable(structure: Structure) -> None:
         )
     check_table_size(structure.world, count_lexicons(sites))
     if len(levels) > 1 and hasattr(sites.prior, "atoms"):
-        partners = structure.society.episodes + structure.horizon.strangers
-        if (partners // 2 + 1) ** len(structure.world.words) * count_lexicons(sites) > MOST_TABLE_CELLS // 64:
+        partners = structure.horizon.partners + structure.horizon.strangers
+        if (partners // 2 + 1) ** len(structure.world.words) * count_lexicons(
+            sites
+        ) > limits.TABLE_CELLS.most // 64:
             raise InputError(
                 f"partial pooling over {partners} partners is too big to hold; use prior 'gaussian'"
             )

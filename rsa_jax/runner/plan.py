@@ -1,7 +1,7 @@
 """A structure and a method, built into the game that kernels compile."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,8 @@ from rsa_jax.runner.devices import cache_block
 from rsa_jax.runner.methods import Method, default_particles
 from rsa_jax.runner.structure import Structure, built_in_sites
 
+#: Up to this many partners stay in an agent's memory. More would slow every trial, so they are archived.
+FEW_PARTNERS = 3
 _symmetries = functools.cache(Symmetries)
 
 
@@ -37,8 +39,15 @@ class Plan:
     @cached_property
     def game(self) -> Game:
         structure, experiment = self.structure, self.structure.experiment
-        agent = self.agent(structure.horizon, self._in_step)
+        horizon, archived = structure.horizon, 0
+        agent = self.agent(horizon, self._in_step)
+        if horizon.partners > FEW_PARTNERS and getattr(getattr(agent, "engine", None), "archives", False):
+            # Without repeated meetings, every partner starts from the same blank record.
+            horizon, archived = replace(horizon, most_partners=2), horizon.partners if horizon.revisits else 1
+            agent = self.agent(horizon, self._in_step)
         sharing = "agent" if experiment.vary else "setting"
+        if self.method.engine == "enumerate" and self.method.effort:
+            sharing = "agent"  # One draw of the population's sites for all would favour a word in every run.
         if self.method.engine == "bank":
             # Agents may share a bank only if renaming its words keeps its noise from coordinating them.
             alike = isinstance(agent, Reasoner) and agent.symmetries and agent.symmetries.all_words_alike
@@ -47,13 +56,14 @@ class Plan:
         return Game(
             agent=agent,
             schedule=structure.schedule,
-            horizon=structure.horizon,
+            horizon=horizon,
             sharing=sharing,
             tile=min(16, max(1, structure.pairs_per_episode // 4)) if light else 1,
             feedback=experiment.feedback,
             post_test=experiment.post_test,
             hidden_from=(experiment.unknown_from or 1) - 1,
             record=(*experiment.record, *self.record),
+            archived_partners=archived,
         )
 
     def agent(self, horizon: Horizon, in_step: bool = False) -> Agent:
@@ -90,6 +100,10 @@ class Plan:
 
             return NoUTurn(*parts, effort)
         return Particles(*parts, effort, block)
+
+    @property
+    def float_type(self) -> type:
+        return np.float64 if self.method.precise else np.float32
 
     @property
     def lexicons(self) -> int:

@@ -1,96 +1,116 @@
-"""Trying users' own functions once, so that a mistake is refused with its cause before any work."""
+"""Running a model with users' functions once, so that values it cannot use are refused before any work."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from rsa_jax.errors import InputError, RsaJaxError
+from rsa_jax.errors import InputError
+from rsa_jax.experiment.world import World
+from rsa_jax.inference.distributions import piles_up
 from rsa_jax.inference.enumeration import lexicon_sites
-from rsa_jax.model.rules import Observation, View, context_prior
-from rsa_jax.model.theory import build_theory
+from rsa_jax.inference.sites import Sites
+from rsa_jax.model.meanings import Params
+from rsa_jax.model.rules import Observation, context_prior
+from rsa_jax.model.theory import Theory, build_theory
+from rsa_jax.runner.kernels import KEPT_KERNELS
+from rsa_jax.runner.snapshot import Snapshot
 from rsa_jax.runner.structure import Structure
+from rsa_jax.runner.user_functions import EXERCISES, Example
 
-DRAWS = 64
+DRAWS = 256
+NOT_DISCRETE = "a discrete prior's lexicon must depend only on its 'partner' sites"
+#: The message of each fault, in the order in which one leads to the next.
+FAULTS = {
+    "dependence": NOT_DISCRETE,
+    "prior": "the prior function gives NaN or infinity",
+    "edges": (
+        "a site of the prior has too many draws at the very edge of its range to be sampled; "
+        "write it as a function of a Normal, Beta, Gamma or Dirichlet site"
+    ),
+    "meanings": (
+        "the meanings function gives NaN or infinity; are the prior's values in the range of these meanings?"
+    ),
+    **{
+        name: f"the {name} function gives NaN or infinity"
+        for name in ("utility", "listener", "likelihood", "agent's speak", "agent's listen")
+    },
+}
 
 
 def try_user_code(structure: Structure, check_values: bool) -> None:
-    """Check every shape, and unless other settings may fare better, that nothing is NaN."""
+    """Without `check_values`, faults that other numbers might not have are let through."""
     experiment, world = structure.experiment, structure.world
-    if not experiment.has_code:
+    if isinstance(experiment.agent, Snapshot):
+        find_faults = _compiled(_agent_faults, experiment.agent, world)
+    elif experiment.agent == "rsa" and experiment.has_code:
+        find_faults = _compiled(_theory_faults, build_theory(experiment, world), structure.sites)
+    else:
         return
-    params, zero = jax.tree.map(jnp.asarray, structure.params), jnp.int32(0)
-    seen = Observation(jnp.array(True), zero, zero, zero, zero, jnp.array(1.0))
-    utterances, objects = len(world.utterances), len(world.objects)
+    with jax.enable_x64(False):
+        faults = jax.device_get(find_faults(structure.params))
+    for name, message in FAULTS.items():
+        if faults.get(name) and (check_values or message == NOT_DISCRETE):
+            raise InputError(message)
 
-    def attempt(name: str, shape: tuple[int, ...], call: Callable[[], Any], cause: str = "") -> Any:
-        with _blaming(name):
-            value = jnp.asarray(jax.jit(call)())
-        if value.shape != shape:
-            raise InputError(f"the {name} function returns shape {value.shape}, not {shape}")
-        if check_values and (jnp.isnan(value) | (value == jnp.inf)).any():
-            raise InputError(f"the {name} function gives NaN or infinity{cause}")
-        return value
 
-    if callable(experiment.agent):
-        with _blaming("agent"):
-            habits = experiment.agent(world, params)
-            state = habits.start(jax.random.key(0))
-            jax.eval_shape(
-                lambda: jax.lax.scan(lambda now, _: (habits.observe(now, seen), None), state, length=1)
-            )
-        attempt("agent's speak", (utterances,), lambda: habits.speak(state, zero, zero))
-        attempt("agent's listen", (objects,), lambda: habits.listen(state, zero, zero))
-        return
-    theory, keys = build_theory(experiment, world), jax.random.split(jax.random.key(0), DRAWS)
-    with _blaming("prior"):
-        sites = structure.sites
-    lexicons = attempt(
-        "prior",
-        (*world.shape, DRAWS),
-        lambda: jax.vmap(lambda key: sites.run(params, {}, key)[0], 0, -1)(keys),
-    )
-    if sites.discrete and all(site.options for site in lexicon_sites(sites)):
-        _check_lexicon_is_discrete(structure, keys)
-    attempt(
-        "meanings",
-        (utterances, objects),
-        lambda: theory.meaning(lexicons[..., 0], world, params),
-        "; are the prior's values in the range of these meanings?",
-    )
-    tables = jax.jit(lambda: theory.tables(lexicons, 0, params))()
+@lru_cache(KEPT_KERNELS)
+def _compiled(
+    find_faults: Callable[..., dict[str, Array]], *static: object
+) -> Callable[..., dict[str, Array]]:
+    return jax.jit(partial(find_faults, *static))
+
+
+def _agent_faults(agent: Snapshot, world: World, params: Params) -> dict[str, Array]:
+    habits, seen = agent(world, params), _observation(world)
+    state = habits.start(jax.random.key(0))
+    return {
+        "agent's speak": _is_unusable(habits.speak(state, seen.target, seen.context)),
+        "agent's listen": _is_unusable(habits.listen(state, seen.utterance, seen.context)),
+    }
+
+
+def _theory_faults(theory: Theory, sites: Sites, params: Params) -> dict[str, Array]:
+    world, keys = theory.world, jax.random.split(jax.random.key(0), DRAWS)
+    lexicons = jax.vmap(lambda key: sites.run(params, {}, key)[0], 0, -1)(keys)
+    faults = {"prior": _is_unusable(lexicons)}
+    if not sites.discrete:
+        faults["edges"] = piles_up(jnp.concatenate(jax.vmap(partial(sites.draw, params), 0, -1)(keys)))
+    elif all(site.options for site in lexicon_sites(sites)):
+        drawn = sites.run(params, {}, keys[0])[1]
+        lowest = {site.name: drawn[site.name].value for site in lexicon_sites(sites)}
+        alike = jax.vmap(lambda key: sites.run(params, lowest, key)[0])(keys)
+        faults["dependence"] = (jnp.abs(alike - alike[0]) > 0).any()
     alpha, cost, _ = theory.weights(params)
-    view: View = View(
-        lambda quantity, at=(): quantity(tables)[at].mean(axis=-1),
-        lambda _: view,
-        world,
-        context_prior(world, 0),
-        alpha,
-        cost,
-        zero,
+    example = Example(
+        params=params,
+        key=keys[0],
+        lexicon=lexicons[..., 0],
+        tables=theory.tables(lexicons, 0, params),
+        seen=_observation(world),
+        object_prior=context_prior(world, 0),
+        alpha=alpha,
+        cost=cost,
+        community=jnp.int32(0),
     )
-    attempt("utility", (utterances,), lambda: theory.utility(view, zero + world.contexts[0][0], params))
-    attempt("listener", (objects,), lambda: theory.listener(view, zero, params))
-    attempt("likelihood", (DRAWS,), lambda: theory.likelihood(tables, seen, params))
+    pieces: dict[str, Callable[..., Array]] = {
+        "meanings": theory.meaning,
+        "utility": theory.utility,
+        "listener": theory.listener,
+        "likelihood": theory.likelihood,
+    }
+    return faults | {
+        name: _is_unusable(EXERCISES[name](piece, world, example)) for name, piece in pieces.items()
+    }
 
 
-def _check_lexicon_is_discrete(structure: Structure, keys: jax.Array) -> None:
-    sites = structure.sites
-    trace = sites.run(structure.params, {}, keys[0])[1]
-    lowest = {site.name: trace[site.name]["value"] for site in lexicon_sites(sites)}
-    lexicons = jax.vmap(lambda key: sites.run(structure.params, lowest, key)[0])(keys)
-    if (lexicons != lexicons[0]).any():
-        raise InputError("a discrete prior's lexicon must depend only on its 'partner' sites")
+def _observation(world: World) -> Observation:
+    zero, shown = jnp.int32(0), jnp.int32(world.contexts[0][0])
+    return Observation(jnp.array(True), zero, shown, zero, shown, jnp.array(1.0))
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except RsaJaxError:
-        raise
-    except Exception as error:
-        cause = (str(error).strip().splitlines() or [""])[0]
-        raise InputError(f"the {name} function failed: {type(error).__name__}: {cause}") from error
+def _is_unusable(values: Array) -> Array:
+    values = jnp.asarray(values)
+    return (jnp.isnan(values) | (values == jnp.inf)).any()

@@ -8,16 +8,19 @@ import numpy as np
 
 from rsa_jax.game import states
 from rsa_jax.game.run import Cast, Run
-from rsa_jax.runner.devices import Devices
+from rsa_jax.runner.devices import Devices, in_float32, in_float64
 from rsa_jax.runner.games import Games
 from rsa_jax.runner.kernels import Layout, choose_layout, play_runs
-from rsa_jax.runner.measures import Sums, add_up, length_and_accuracy, measure
+from rsa_jax.runner.measures import Sums, add_up, length_and_accuracy, measure, with_measures
 from rsa_jax.runner.methods import Numbers
 from rsa_jax.runner.plan import Plan
 
 OK = "ok"
 #: A run whose beliefs typically rest on fewer effective lexicons is played again with more.
 LEAST_ESS = 4
+#: A setting gets no numbers if the beliefs of most of its runs rest on fewer than this.
+DEGENERATE_ESS = 2
+DEGENERATE = "the sample degenerated: most runs' beliefs rest on a single lexicon; raise effort"
 #: No effort is raised beyond this, where one run takes most of a second.
 MOST_EFFORT = 2**18
 
@@ -46,6 +49,8 @@ class Computed(NamedTuple):
     status: np.ndarray
     ess: np.ndarray
     redone: np.ndarray
+    #: How many runs fall below `DEGENERATE_ESS`.
+    degenerate: np.ndarray
     games: Games | None = None
 
 
@@ -59,21 +64,26 @@ def compute(shard: Shard, devices: Devices) -> Computed:
         layout = choose_layout(plan, *shard.full, devices)
         played, cast = play_runs(plan, shard.numbers, runs, layout, devices, shard.size)
     redone = np.zeros(settings, int)
-    automatic = (
-        plan.method.engine in ("bank", "lineage", "particles") and plan.structure.experiment.effort is None
-    )
-    if automatic and plan.method.effort < MOST_EFFORT:
+    automatic = plan.method.engine not in ("svi", "nuts") and plan.structure.experiment.effort is None
+    if automatic and 0 < plan.method.effort < MOST_EFFORT:
         redone = _redo(shard, runs, played, devices)
     games = as_games(plan, played, cast, shard.numbers)
     status, broken = np.full(settings, OK, object), _broken(games).reshape(settings, -1)
     for setting in np.flatnonzero(broken.any(axis=1)):
         status[setting] = f"run {runs[broken[setting].argmax()] + 1} diverged or gave NaN"
-    sums = add_up(measure(games, plan.structure.experiment.measures), settings)
+    # Only a sampler that failed to move reports an effective size of 0.
+    for setting in np.flatnonzero((played.ess == 0).any(axis=1) & (status == OK)):
+        status[setting] = (
+            f"the sample degenerated in run {runs[played.ess[setting].argmin()] + 1}: it would not mix"
+        )
+    games = with_measures(games, plan.structure.experiment.measures)
+    sums = add_up(measure(games), settings)
     return Computed(
         sums,
         status.astype(str),
         played.ess.min(axis=1),
         redone,
+        (played.ess < DEGENERATE_ESS).sum(axis=1),
         games if shard.keep_games else None,
     )
 
@@ -149,11 +159,11 @@ def _by_states(shard: Shard, runs: np.ndarray, devices: Devices) -> Run:
     def sample(params: dict[str, np.ndarray], spread: states.Spread = map) -> Any:
         return states.sample_dyads(plan.game, params, plan.merging, experiment.seed, padded, spread)
 
-    settings = _one_by_one(shard, np.float32)
-    if len(settings) > 1 or len(runs) < experiment.runs or devices.accelerated:
-        each = devices.map(sample, settings, shard.size)
+    settings = _one_by_one(shard, plan.float_type)
+    if len(settings) > 1 or len(runs) < experiment.runs or devices.accelerated or plan.method.precise:
+        each = devices.map(sample, settings, shard.size, plan.method.precise)
     else:  # A lone table shares its tiles among the cores.
-        with jax.default_device(jax.local_devices()[0]), jax.enable_x64(False):
+        with in_float32(jax.local_devices()[0]):
             each = [sample(settings[0], devices.map)]
         devices.advance(shard.size)
     trials = jax.tree.map(
@@ -166,7 +176,7 @@ def _exact(shard: Shard, devices: Devices) -> Computed:
     plan, schedule = shard.plan, shard.plan.structure.schedule
 
     def expect(params: dict[str, np.ndarray]) -> Any:
-        with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(True):
+        with in_float64(on_host=True):
             return states.expected_trials(plan.game, params, plan.merging)
 
     curves = np.array(devices.map(expect, _one_by_one(shard, np.float64), shard.size))
@@ -179,5 +189,6 @@ def _exact(shard: Shard, devices: Devices) -> Computed:
         add_up(length_and_accuracy(length, accuracy), count),
         status,
         np.full(count, np.inf),
+        np.zeros(count, int),
         np.zeros(count, int),
     )

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rsa_jax.errors import blaming
 from rsa_jax.experiment.checks import extremes, stage
-from rsa_jax.experiment.code import with_functions
-from rsa_jax.experiment.schema import DOORS, Experiment
+from rsa_jax.experiment.code import UserCode, import_user_code
+from rsa_jax.experiment.schema import Experiment
+from rsa_jax.experiment.society import most_partners
+from rsa_jax.forking import refuse_if_forked
 from rsa_jax.game import pairings
 from rsa_jax.game.dice import Use, host_generator
 from rsa_jax.game.run import Cast
@@ -16,17 +19,17 @@ from rsa_jax.game.schedule import Design, build_schedule, lay_out
 from rsa_jax.inference.belief import Horizon
 from rsa_jax.inference.sites import Sites, read_sites
 from rsa_jax.model.theory import build_theory
+from rsa_jax.runner.user_functions import with_snapshots
 
 
 class Structure:
     """An experiment apart from its traced numbers, with its users' functions imported."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        loaded = with_functions(experiment)
-        # A new wrapper compiles anew, since a function may read globals that have changed since last time.
-        fresh = {name: functools.partial(getattr(loaded, name)) for name in DOORS if loaded.is_code(name)}
-        self.experiment = loaded.model_copy(update=fresh)
+    def __init__(self, experiment: Experiment, user_code: UserCode | None = None) -> None:
+        refuse_if_forked()
         self.world, self.society = stage(experiment)
+        loaded = (user_code or import_user_code(experiment)).inserted_in(experiment)
+        self.experiment = with_snapshots(loaded, self.world)
         self.schedule = build_schedule(experiment, self.world)
         self.design: Design | None = None
         if experiment.design:
@@ -41,7 +44,10 @@ class Structure:
         prior = build_theory(self.experiment, self.world).prior
         if not self.experiment.is_code("prior"):
             return built_in_sites(prior, self.world)
-        return read_sites(prior, self.world, self.params)
+        with blaming("prior"):
+            return _users_sites(
+                prior, self.world, tuple((name, each.shape) for name, each in self.params.items())
+            )
 
     @cached_property
     def fixed_pairs(self) -> np.ndarray | None:
@@ -69,6 +75,7 @@ class Structure:
             or self.experiment.is_code("utility")
             or self.experiment.is_code("listener"),
             hidden=self.experiment.unknown_from is not None,
+            most_partners=most_partners(self.experiment, society) if revisits else None,
         )
 
     @property
@@ -111,6 +118,11 @@ class Structure:
                 variation.agents or np.take(variation.communities or (), self.society.membership)
             )
         return values.astype(np.float32)
+
+
+@functools.lru_cache(256)
+def _users_sites(prior: Any, world: Any, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Sites:
+    return read_sites(prior, world, {name: np.zeros(shape, np.float32) for name, shape in shapes})
 
 
 @functools.cache

@@ -1,0 +1,93 @@
+"""Every setting of a sweep can be told from every other, in every table."""
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from support import close
+
+import rsa_jax
+from rsa_jax.experiment.grid import expand, with_grid
+from rsa_jax.results.plots import plot_sweep
+
+TABLES = ("summary", "diagnostics", "trials", "runs", "beliefs", "agents", "utterances")
+
+
+def test_a_swept_listener_rule_is_not_the_listening_player():
+    result = rsa_jax.sweep("chai-reduction", {"listener": ["mean", "softmax"]}, runs=200, keep_trials=True)
+    first = result.summarize("block").query("measure == 'accuracy' and block == 1")
+    assert first["listener"].tolist() == ["mean", "softmax"]
+    close(first["mean"], result.summary.query("measure == 'accuracy' and block == 1")["mean"], 1e-12)
+    assert set(result.trials["swept_listener"]) == {"mean", "softmax"}
+    assert list(result.summarize("listener"))[:3] == ["swept_listener", "measure", "listener"]
+
+
+def test_parameters_may_have_the_name_of_any_column(tmp_path):
+    names = "n mean se measure status engine run value length accuracy word partner sum swept_n".split()  # noqa: SIM905
+    experiment = rsa_jax.load(
+        "arbitrariness",
+        blocks=2,
+        parameters=dict.fromkeys([*names, "community"], 0.0),
+        record=["beliefs"],
+        vary={"community": {"uniform": [5, 6]}},
+    )
+    grid = pd.DataFrame({name: [100.0 + number, 200.0 + number] for number, name in enumerate(names)})
+    result = rsa_jax.sweep(experiment, grid, runs=3, keep_trials=True)
+    for own in (result, rsa_jax.open_result(result.save(tmp_path))):
+        for table in [*(getattr(own, name) for name in TABLES), own.summarize()]:
+            assert table.columns.is_unique
+            settings = table.iloc[:, : len(names)].drop_duplicates()
+            assert settings.to_numpy().tolist() == grid.to_numpy().tolist()
+            assert [name.removeprefix("swept_swept_").removeprefix("swept_") for name in settings][
+                :-1
+            ] == names[:-1]
+    assert set(result.summary["n"]) == {3} and result.agents["varied_community"].between(5, 6).all()
+    assert len(result.plot(by="n", kind="heatmap").axes) > 0
+
+
+def test_functions_of_one_name_are_numbered(tmp_path):
+    def with_fit(high):
+        return lambda world, _: jnp.where(
+            numpyro.sample("partner", dist.Bernoulli(0.5).expand(world.shape)), high, 0.05
+        )
+
+    result = rsa_jax.sweep("arbitrariness", {"prior": [with_fit(0.95), with_fit(0.05)]}, runs=200)
+    last = result.summarize("block").query("measure == 'accuracy' and block == 6")
+    assert [label[-3:] for label in last["prior"]] == ["<1>", "<2>"]
+    close(last["mean"], [0.83, 0.5], 0.1)
+    assert list(rsa_jax.open_result(result.save(tmp_path)).experiment.grid["prior"]) == last["prior"].tolist()
+
+
+def settings_of(experiment, axes, rows=None):
+    settings = expand(with_grid(experiment, axes, rows))
+    return pd.DataFrame({name: settings.labels[name][codes] for name, codes in settings.codes.items()})
+
+
+@pytest.mark.parametrize("kind", ["file", "frame", "list"])
+@pytest.mark.parametrize("mode", ["product", "rows"])
+def test_rows_are_crossed_with_the_experiments_own_grid(kind, mode, tmp_path):
+    rows = pd.DataFrame({"alpha": [1, 2], "depth": [1, 2]})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    given = {"file": tmp_path / "rows.csv", "frame": rows, "list": rows.to_dict("records")}[kind]
+    own = rsa_jax.load("reduction", grid={"bias": [0, 0.1]}, grid_mode=mode)
+    expected = [[each, each, bias, cost] for each in (1, 2) for bias in (0, 0.1) for cost in (3, 4)]
+    assert settings_of(own, {"cost_weight": "3,4"}, given).to_numpy().tolist() == expected
+
+
+def test_rows_replace_an_own_axis_of_their_name():
+    own = rsa_jax.load("reduction", grid={"alpha": [7, 8]})
+    assert settings_of(own, {}, [{"alpha": 1}]).to_dict("list") == {"alpha": [1]}
+    with pytest.raises(rsa_jax.InputError, match="row 2 has the names"):
+        settings_of(own, {}, [{"alpha": 1}, {"bias": 0}])
+
+
+def test_the_curves_of_a_panel_share_their_axis():
+    cells = {
+        0: [(episode, 1) for episode in (1, 2)],
+        1: [(episode, block) for episode in range(1, 9) for block in (1, 2)],
+    }
+    rows = [(contact, "m", *cell, 0.5, 0.1) for contact in cells for cell in [*cells[contact], (2, 2)]]
+    summary = pd.DataFrame(rows, columns=["contact", "measure", "episode", "block", "mean", "se"])
+    lines = plot_sweep(summary.drop_duplicates()).axes[0].lines
+    assert [list(line.get_xdata()) for line in lines] == [[1, 2], list(range(1, 9))]
