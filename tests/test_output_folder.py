@@ -242,9 +242,12 @@ def test_released_folders_open_whole():
     assert swept.summary["listener"].nunique() == 2 and len(swept.trials) == 32
     with pytest.raises(InputError, match="do not record the swept listener"):
         swept.summarize()
+    assert rsa_jax.open_result(STORED / "format-2").summarize()["listener"].nunique() == 2
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-1-run", "format-1-fit", "format-1-listeners"])
+@pytest.mark.parametrize(
+    "name", ["format-1", "format-1-run", "format-1-fit", "format-1-listeners", "format-2"]
+)
 def test_released_folders_can_be_replaced(name, released, tmp_path):
     folder = released(name)
     put(folder, "agents/part-0000000.parquet")
