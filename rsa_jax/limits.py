@@ -53,7 +53,7 @@ CELLS = Limit(50_000_000, "cells in a table")
 SPEAKERS = Limit(10_000, "speakers in one game", "check the column of games")
 ALIGNED_PAIRS = Limit(20_000_000, "pairs for alignment to list", "use mean_alignment")
 PERMUTATIONS = Limit(1_000_000, "permutations")
-FITTED_TRIALS = Limit(2**27, "trials to fit (padded to the longest game)", "fit fewer games at once")
+SCRIPTED_TRIALS = Limit(2**27, "trials to fit (padded to the longest game)", "fit fewer games at once")
 
 NAME_BYTES = Limit(200, "bytes in an experiment's name")
 NESTING = Limit(32, "levels of nesting in a value or key")

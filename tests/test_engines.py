@@ -13,14 +13,16 @@ from scipy.special import softmax
 from support import close
 
 import rsa_jax
-from rsa_jax.game.replay import History, relive
+from rsa_jax.game.dice import Dice
+from rsa_jax.game.loop import Game, Loop, rows_of
+from rsa_jax.game.schedule import Schedule
+from rsa_jax.game.script import Script, TrialRows, script_from_trials
 from rsa_jax.inference.batching import in_blocks, where_needed
 from rsa_jax.inference.belief import Meeting
 from rsa_jax.inference.noise import mirrored_scores, sobol_scores
 from rsa_jax.inference.resampling import systematic
 from rsa_jax.model.logspace import normalised
 from rsa_jax.model.meanings import logit_of_product
-from rsa_jax.model.rules import Observation
 from rsa_jax.runner.job import Job
 
 
@@ -48,14 +50,19 @@ def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
     communities, heard = [0, 1, 0], np.array([[0, 4], [2, 2], [1, 1]])
     plan = Job(rsa_jax.load("community", inference="lineage", effort=2**16, **keys)).plans[0]
     agent = plan.agent(dataclasses.replace(plan.structure.horizon, trials=2, communities=(0.5, 0.5)))
-    zero = np.zeros_like(heard)
-    seen = Observation(zero.astype(bool), zero, zero, heard, zero, zero + 1.0)
-    history = History(Meeting(np.arange(3), np.arange(3), np.array(communities)), seen, zero == 0)
+    partners = np.repeat([1, 2, 3], 2)
+    rows = TrialRows(
+        partners, 0, episode=partners - 1, target=0, context=0, utterance=heard.ravel(), response=0
+    )
+    pairs, trials = jax.tree.map(lambda of_runs: of_runs[0], script_from_trials(rows, 4)[:2])
+    script = Script(pairs, np.array([0, *communities]), {}, trials)
+    game = Game(agent, Schedule.of_known_trials(plan.structure.world, 2), agent.horizon, one_observer=True)
 
     @jax.jit
     def strangers(params, key):
         kit = agent.prepare(params, key)
-        mind = relive(agent, kit, agent.start(params, key, 0), history)
+        loop = Loop(game, params, script, Dice(key, 0), kit)
+        mind = rows_of(loop.play(loop.start())[0], 0)
         return jax.vmap(lambda own: agent.mean_lexicon(kit, agent.meet(kit, mind, Meeting(3, 3, own))))(
             jnp.arange(2)
         )

@@ -137,8 +137,8 @@ def test_gradients_match_finite_differences_with_a_fit_of_zero():
 
 
 def test_a_whole_run_under_jit_and_vmap_is_the_simulated_one():
-    game, params, cast = rsa_jax.assemble(rsa_jax.load("reduction"))
-    runs = jax.jit(jax.vmap(lambda run: rsa_jax.play_run(game, params, cast, jax.random.key(5), run)))(
+    game, params, script = rsa_jax.assemble(rsa_jax.load("reduction"))
+    runs = jax.jit(jax.vmap(lambda run: rsa_jax.play_run(game, params, script, jax.random.key(5), run)))(
         jnp.arange(100)
     )
     expected = rsa_jax.simulate("reduction", runs=100, seed=5).trials["utterance"].cat.codes
@@ -150,8 +150,8 @@ def test_a_whole_run_under_jit_and_vmap_is_the_simulated_one():
     [("community", {}), ("community", {"partner_sd": 0.3}), ("chai-network", {}), ("tangrams", {})],
 )
 def test_kernels_lower_for_gpus_and_tpus(name, changes):
-    game, params, cast = rsa_jax.assemble(rsa_jax.load(name, **changes))
-    play = jax.jit(lambda params: rsa_jax.play_run(game, params, cast, jax.random.key(0)))
+    game, params, script = rsa_jax.assemble(rsa_jax.load(name, **changes))
+    play = jax.jit(lambda params: rsa_jax.play_run(game, params, script, jax.random.key(0)))
     for platform in ("cuda", "tpu"):
         lines = play.trace(params).lower(lowering_platforms=(platform,)).as_text().splitlines()
         products = [line for line in lines if "dot_general" in line]

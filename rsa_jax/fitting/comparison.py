@@ -132,7 +132,7 @@ def held_out(
 def ranking(scored: Mapping[str, np.ndarray], likelihood: Likelihood) -> pd.DataFrame:
     """Per trial, with standard errors over games. `behind` is the paired distance from the best model."""
     layout = likelihood.layout
-    shown = layout.world.in_context.sum(axis=1)[layout.moves.context]
+    shown = layout.world.in_context.sum(axis=1)[layout.trials.context]
     options = np.stack([np.full(len(shown), len(layout.world.utterances)), shown], axis=1)
     scored = {**scored, CHANCE: -np.log(options) * likelihood.scored}
     trials = np.bincount(likelihood.game, likelihood.scored[:, 0])

@@ -1,21 +1,19 @@
-"""From a table of trials to the arrays that a replay scans: numbered, checked and padded."""
+"""From a table of trials to the script that a replay follows: numbered, checked and padded."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.world import World
 from rsa_jax.fitting.reading import MEETING, Records
-from rsa_jax.fitting.replaying import NO_RESPONSE, Moves, Played
-from rsa_jax.inference.belief import HIDDEN, Horizon
+from rsa_jax.fitting.replaying import Played
+from rsa_jax.game.script import NO_RESPONSE, Script, ScriptedTrials, TrialRows, script_from_trials
+from rsa_jax.inference.belief import Horizon
 from rsa_jax.runner.structure import Structure
 from rsa_jax.text import MISSING, plain_id
 
@@ -36,18 +34,18 @@ class Layout:
 
     @property
     def games(self) -> int:
-        return len(self.played.pairs)
+        return len(self.played.number)
 
     @property
-    def moves(self) -> Moves:
-        """The moves of each record."""
-        return Moves(*(each[self.places] for each in self.played.moves))
+    def trials(self) -> ScriptedTrials:
+        """Each record's entries of the script."""
+        return ScriptedTrials(*(each[self.places] for each in self.played.script.trials))
 
     @property
     def scored(self) -> np.ndarray:
         """[record, player]: whether the utterance, and the response, count in the likelihood."""
         kept = ~self.records.rows["excluded"].to_numpy(bool)
-        return np.stack([kept, kept & (self.moves.response != NO_RESPONSE)], axis=1)
+        return np.stack([kept, kept & (self.trials.response != NO_RESPONSE)], axis=1)
 
 
 def lay_out(records: Records, structure: Structure) -> Layout:
@@ -56,54 +54,35 @@ def lay_out(records: Records, structure: Structure) -> Layout:
     rows = records.rows
     game = rows["run"].factorize()[0]
     episode = rows.groupby(game)["episode"].rank(method="dense").to_numpy(int) - 1
-    meeting = rows.groupby(MEETING, sort=False).ngroup().to_numpy()
-    places = game, episode, _within(game * (episode.max() + 1) + episode, meeting), _count(meeting)
-    shape = tuple(int(each.max()) + 1 for each in places)
-    limits.FITTED_TRIALS.check(math.prod(shape))
-
     both = np.tile(game, 2)
-    players = _within(both, pd.concat([rows["speaker"], rows["listener"]]).to_numpy()).reshape(2, -1)
-    agents, seats = int(players.max()) + 1, np.sort(players, axis=0).T
-    pairs = np.full((*shape[:3], 2), agents, np.int32)
-    pairs[places[:3]] = seats
-    first_met = pd.Series(episode).groupby([game, *seats.T]).transform("min").to_numpy()
-    slots = np.zeros(shape[:3], np.int32)
-    slots[places[:3]] = first_met
+    players = _within(both, pd.concat([rows["speaker"], rows["listener"]]).to_numpy())
+    agents, (speaker, listener) = int(players.max()) + 1, players.reshape(2, -1)
+    numbered = TrialRows(speaker, listener, run=game, episode=episode, **codes)
+    scripted = script_from_trials(numbered, agents)
+    games, episodes, _, trials = scripted.trials.played.shape
 
-    community, shares = _communities(records, structure, both, players.ravel())
-    membership = np.zeros((shape[0], agents), np.int32)
-    membership[both, players.ravel()] = community
-    shown = np.zeros(pairs.shape, np.int32)
-    shown[places[:3]] = membership[game[:, None], seats[:, ::-1]]
-    experiment = structure.experiment
-    if experiment.unknown_from:
-        shown[slots >= experiment.unknown_from - 1] = HIDDEN
-
-    def spread(values: Any, fill: int = 0) -> np.ndarray:
-        array = np.full(shape, fill, np.int32)
-        array[places] = values
-        return array
-
-    before = pd.Series(codes["utterance"]).groupby([meeting, codes["target"]]).shift(fill_value=-1)
-    moves = Moves(
-        happened=spread(1).astype(bool),
-        side=spread(players[0] > players[1]),
-        context=spread(codes["context"]),
-        target=spread(codes["target"], world.contexts[0][0]),
-        utterance=spread(codes["utterance"]),
-        response=spread(codes["response"], NO_RESPONSE),
-        previous=spread(before, -1),
+    community, shares = _communities(records, structure, both, players)
+    membership = np.zeros((games, agents), np.int32)
+    membership[both, players] = community
+    meeting = rows.groupby(MEETING, sort=False).ngroup().to_numpy()
+    previous = np.full(scripted.trials.played.shape, -1, np.int32)
+    previous[scripted.places] = (
+        pd.Series(codes["utterance"]).groupby([meeting, codes["target"]]).shift(fill_value=-1)
     )
+    experiment, revisits = structure.experiment, scripted.has_repeated_meetings
     horizon = Horizon(
-        episodes=shape[1],
-        trials=shape[3],
+        episodes=episodes,
+        trials=trials,
         communities=shares,
-        revisits=bool((first_met != episode).any()),
+        revisits=revisits,
         strangers=experiment.is_code("utility") or experiment.is_code("listener"),
         hidden=experiment.unknown_from is not None,
+        most_partners=min(episodes, agents - 1) if revisits else None,
     )
-    played = Played(np.arange(shape[0], dtype=np.int32), membership, pairs, slots, shown, moves)
-    return Layout(records, world, horizon, played, places)
+    script = Script(scripted.pairs, membership, {}, scripted.trials)
+    return Layout(
+        records, world, horizon, Played(np.arange(games, dtype=np.int32), script, previous), scripted.places
+    )
 
 
 def _check_players(records: Records, agents: tuple[str, ...]) -> Records:
@@ -208,7 +187,3 @@ def _communities(
 def _within(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Number the distinct values of each group from 0."""
     return pd.Series(pd.factorize(values)[0]).groupby(groups).rank(method="dense").to_numpy(int) - 1
-
-
-def _count(groups: np.ndarray) -> np.ndarray:
-    return pd.Series(groups).groupby(groups).cumcount().to_numpy()

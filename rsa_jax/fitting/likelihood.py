@@ -20,6 +20,8 @@ from rsa_jax.fitting.reading import Data, read_records
 from rsa_jax.fitting.replaying import Forecast, Played, Replayer
 from rsa_jax.game.agents import Agent, Reasoner
 from rsa_jax.game.dice import seed_key
+from rsa_jax.game.loop import Game
+from rsa_jax.game.schedule import Schedule
 from rsa_jax.inference.filtering import GaussianFilter
 from rsa_jax.model.logspace import IMPOSSIBLE
 from rsa_jax.model.theory import build_theory
@@ -180,7 +182,7 @@ class Likelihood:
     def chunks(self, method: Method, games: np.ndarray | None = None) -> Iterator[Played]:
         """Batches of one size, whichever games are asked for, so that all share one compilation."""
         played, count = self.layout.played, self.layout.games
-        held = Plan(self.structure, method).lexicons * played.pairs[0, 0].size
+        held = Plan(self.structure, method).lexicons * 2 * played.previous.shape[2]
         if method.engine not in ("none", "enumerate", "bank"):
             held *= 2 * np.prod(self.layout.world.shape)
         # Games share the making of a bank, which costs more than several of them at any size.
@@ -215,8 +217,17 @@ class Likelihood:
         experiment = self.structure.experiment
         built_in = experiment.agent == "rsa" and experiment.likelihood is None
         learns = built_in and experiment.learn_from != "response"
-        replayer = Replayer(self._agent(method), self.layout.world, experiment.feedback, learns)
-        return Kernel(replayer, self.model.lapses)
+        game = Game(
+            agent=self._agent(method),
+            schedule=Schedule.of_known_trials(self.layout.world, self.layout.horizon.trials),
+            horizon=self.layout.horizon,
+            tile=self.layout.played.previous.shape[2],
+            feedback=experiment.feedback,
+            hidden_from=self.structure.hidden_from,
+            record=("probabilities",),
+            learns_unanswered=learns,
+        )
+        return Kernel(Replayer(game), self.model.lapses)
 
     def _agent(self, method: Method) -> Agent:
         structure, horizon = self.structure, self.layout.horizon
@@ -232,7 +243,7 @@ class Likelihood:
         return Reasoner(theory, GaussianFilter(theory, structure.sites, method.effort), horizon)
 
     def _scored_in_place(self) -> np.ndarray:
-        scored = np.zeros((*self.layout.played.moves.happened.shape, 2), bool)
+        scored = np.zeros((*self.layout.played.previous.shape, 2), bool)
         scored[self.layout.places] = self.scored
         return scored
 

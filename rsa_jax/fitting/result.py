@@ -48,18 +48,19 @@ def input_files(experiment: str | Path | Experiment, data: Data) -> tuple[Path, 
 def trials_table(likelihood: Likelihood, scores: Scores) -> pd.DataFrame:
     """The trials with the model's forecasts. What is not scored has no log chance."""
     layout, forecast = likelihood.layout, scores.forecast
-    rows, moves, world = layout.records.rows, layout.moves, layout.world
-    answered, repeatable = moves.response >= 0, moves.previous >= 0
+    rows, trials, world = layout.records.rows, layout.trials, layout.world
+    previous = layout.played.previous[layout.places]
+    answered, repeatable = trials.response >= 0, previous >= 0
     log_chances = np.where(likelihood.scored, forecast.log_chances, np.nan)
     table = rows[["run", "episode", "block", "trial", "speaker", "listener"]].assign(
-        target=pd.Categorical.from_codes(moves.target, world.objects),
-        utterance=pd.Categorical.from_codes(moves.utterance, world.utterances),
-        response=pd.Categorical.from_codes(moves.response, world.objects),
-        context=pd.Categorical.from_codes(moves.context, world.context_names),
+        target=pd.Categorical.from_codes(trials.target, world.objects),
+        utterance=pd.Categorical.from_codes(trials.utterance, world.utterances),
+        response=pd.Categorical.from_codes(np.where(answered, trials.response, -1), world.objects),
+        context=pd.Categorical.from_codes(trials.context, world.context_names),
         excluded=rows["excluded"].astype(bool),
-        length=world.lengths[moves.utterance],
-        correct=np.where(answered, moves.response == moves.target, np.nan),
-        repeated=np.where(repeatable, moves.utterance == moves.previous, np.nan),
+        length=world.lengths[trials.utterance],
+        correct=np.where(answered, trials.response == trials.target, np.nan),
+        repeated=np.where(repeatable, trials.utterance == previous, np.nan),
         log_p_utterance=log_chances[:, 0],
         log_p_response=log_chances[:, 1],
         expected_length=forecast.length,

@@ -1,7 +1,6 @@
 """The trials of an episode: who speaks, and about what, among which objects."""
 
 import itertools
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,25 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from rsa_jax.experiment.checks import episode_shape
-from rsa_jax.experiment.schema import DesignRow, Experiment
-from rsa_jax.experiment.society import Society
-from rsa_jax.experiment.world import World, build_world
+from rsa_jax.experiment.world import World
 from rsa_jax.game.dice import Dice, Use
+from rsa_jax.game.script import OPEN, ScriptedTrials
 from rsa_jax.model.rules import pick
-
-OPEN = -1
-
-
-class Script(NamedTuple):
-    """What a design fixes about each trial. `OPEN` leaves a target or context to be drawn."""
-
-    played: Bool[np.ndarray, "episode pair trial"]
-    side: Int[np.ndarray, "episode pair trial"]
-    target: Int[np.ndarray, "episode pair trial"]
-    context: Int[np.ndarray, "episode pair trial"]
 
 
 class Trial(NamedTuple):
@@ -37,10 +23,11 @@ class Trial(NamedTuple):
     side: Array
     target: Array
     context: Array
-    #: The speaker's random number and the listener's.
-    uniforms: Float[Array, " 2"]
-    #: The utterance and the response, where they are already known; else `OPEN`.
-    known: Int[Array, " 2"] | None = None
+    #: The speaker's random number and the listener's; None if both choices are fixed.
+    uniforms: Float[Array, " 2"] | None
+    #: The choices that the script fixes; `OPEN` or None where it does not.
+    utterance: Array | None = None
+    response: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +39,12 @@ class Schedule:
     swap_roles: str
     #: Contexts after these belong to a design's fixed trials, and are never drawn.
     drawn_contexts: int
+    #: Whether the script fixes everything about every trial, so that nothing is drawn.
+    fixed: bool = False
+
+    @classmethod
+    def of_known_trials(cls, world: World, trials: int) -> "Schedule":
+        return cls(world, 1, trials, "first", "never", len(world.contexts), fixed=True)
 
     @property
     def trials(self) -> int:
@@ -78,21 +71,21 @@ class Schedule:
         return np.array(orders), np.full(len(orders), 1 / len(orders))
 
     def draw(
-        self, dice: Dice, episode: ArrayLike, pair: ArrayLike, number: Array, script: Script | None
+        self, dice: Dice, episode: ArrayLike, pair: ArrayLike, number: Array, scripted: ScriptedTrials
     ) -> Trial:
-        """One trial of one pair. `script`, if any, is that trial's."""
+        """One trial of one pair, with whatever its own entries of the script leave open drawn."""
+        if self.fixed:
+            # The gaps that pad a meeting are open, and any valid number will do for them.
+            numbers = scripted.target, scripted.context, scripted.utterance, scripted.response
+            target, context, utterance, response = (jnp.where(each == OPEN, 0, each) for each in numbers)
+            return Trial(scripted.side, target, context, None, utterance, response)
         scene = dice.uniforms(Use.SCENE, episode, pair, number)
         block, place = jnp.divmod(number, self.block_size)
-        side, target = (
-            jnp.asarray(self.sides)[number],
-            self._target(dice, (episode, pair, block), place, scene[0]),
-        )
-        if script is not None:
-            side, target = jnp.asarray(script.side), jnp.where(script.target == OPEN, target, script.target)
-        context = self.context(target, scene[1])
-        if script is not None:
-            context = jnp.where(script.context == OPEN, context, script.context)
-        return Trial(side, target, context, dice.uniforms(Use.CHOICE, episode, pair, number))
+        side = unless_fixed(jnp.asarray(self.sides)[number], scripted.side)
+        target = unless_fixed(self._target(dice, (episode, pair, block), place, scene[0]), scripted.target)
+        context = unless_fixed(self.context(target, scene[1]), scripted.context)
+        uniforms = dice.uniforms(Use.CHOICE, episode, pair, number)
+        return Trial(side, target, context, uniforms, scripted.utterance, scripted.response)
 
     def context(self, target: Array, uniform: Array) -> Array:
         """One of the contexts that show the target, each as likely as the others."""
@@ -112,49 +105,5 @@ class Schedule:
         return jnp.sum((draws < draws[place]) | ((draws == draws[place]) & (order < place)), dtype=jnp.int32)
 
 
-def build_schedule(experiment: Experiment, world: World) -> Schedule:
-    blocks, block_size = episode_shape(experiment, world)
-    drawn = len(build_world(experiment).contexts)
-    return Schedule(world, blocks, block_size, experiment.targets, experiment.swap_roles, drawn)
-
-
-class Design(NamedTuple):
-    pairs: Int[np.ndarray, "episode pair 2"]
-    script: Script | None
-    conditions: np.ndarray
-
-
-def lay_out(rows: tuple[DesignRow, ...], society: Society, schedule: Schedule) -> Design:
-    """A design's rows as arrays. In a design of meetings alone, a row's speaker speaks first."""
-    meetings, world = _meetings(rows), schedule.world
-    width = np.bincount([episode for episode, _ in meetings]).max()
-    pairs = np.full((society.episodes, width, 2), len(society.agents), np.int32)
-    shape = (society.episodes, width, schedule.trials)
-    script = Script(np.zeros(shape, bool), *(np.full(shape, fill, np.int32) for fill in (0, OPEN, OPEN)))
-    conditions, filled = np.full(shape, None, object), np.zeros(society.episodes, int)
-    for (episode, _), own in meetings.items():
-        seat = episode - 1, filled[episode - 1]
-        filled[episode - 1] += 1
-        pairs[seat], conditions[seat] = society.pair(own[0].speaker, own[0].listener), own[0].condition
-        used = np.zeros(schedule.blocks, int)
-        for row in own if own[0].block else ():
-            block = (row.block or 1) - 1
-            at = *seat, block * schedule.block_size + used[block]
-            used[block] += 1
-            script.played[at], script.side[at], conditions[at] = (
-                True,
-                row.speaker != own[0].speaker,
-                row.condition,
-            )
-            script.target[at] = world.object_index(row.target) if row.target else OPEN
-            script.context[at] = (
-                world.contexts.index(world.context_objects(row.context)) if row.context else OPEN
-            )
-    return Design(pairs, script if rows[0].block else None, conditions)
-
-
-def _meetings(rows: tuple[DesignRow, ...]) -> dict[tuple[int, frozenset[str]], list[DesignRow]]:
-    meetings = defaultdict(list)
-    for row in rows:
-        meetings[row.episode, frozenset((row.speaker, row.listener))].append(row)
-    return meetings
+def unless_fixed(drawn: Array, scripted: Array | None) -> Array:
+    return drawn if scripted is None else jnp.where(scripted == OPEN, drawn, scripted)

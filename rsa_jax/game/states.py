@@ -19,7 +19,8 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from rsa_jax.game.dice import Dice, seed_key
-from rsa_jax.game.run import Game, Trials
+from rsa_jax.game.loop import Game, Trials
+from rsa_jax.game.script import ScriptedTrials
 from rsa_jax.game.trial import Pair
 from rsa_jax.inference.belief import Meeting
 from rsa_jax.model.meanings import Params
@@ -228,7 +229,8 @@ def _sample(
     speaking, listening = cumulative(speaking), cumulative(listening)
 
     def one(run: Array, edge: Array) -> tuple[Array, Trials]:
-        trial, state = game.schedule.draw(Dice(seed, run), 0, 0, number, None), children[edge]
+        trial, state = game.schedule.draw(Dice(seed, run), 0, 0, number, ScriptedTrials()), children[edge]
+        assert trial.uniforms is not None
         utterance = pick(speaking[state, trial.context, trial.target], trial.uniforms[0])
         response = pick(listening[state, trial.context, utterance], trial.uniforms[1])
         edge = jnp.ravel_multi_index(

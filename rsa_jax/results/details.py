@@ -128,7 +128,8 @@ class Details:
             columns["condition"] = np.int16(-1)
             if design:
                 codes = pd.Index(self.names["condition"]).get_indexer(design.conditions.ravel())
-                columns["condition"] = codes.reshape(trials.target.shape[1:])
+                episode = (1, 1) if design.trials.played is None else trials.target.shape[3:]
+                columns["condition"] = codes.reshape(*design.pairs.shape[:2], *episode)
         if self.communities:
             columns |= {
                 f"{role}_community": games.community(columns[role]) for role in ("speaker", "listener")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,10 +17,11 @@ from rsa_jax.errors import ComputeError, InputError, unknown
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.experiment.world import World, index_of
-from rsa_jax.game.agents import Agent, Reasoner
-from rsa_jax.game.dice import seed_key
-from rsa_jax.game.replay import History, choices, relive
-from rsa_jax.game.trial import as_seen
+from rsa_jax.game.agents import Reasoner
+from rsa_jax.game.dice import Dice, seed_key
+from rsa_jax.game.loop import Game, Loop, rows_of
+from rsa_jax.game.schedule import Schedule
+from rsa_jax.game.script import Script, ScriptedTrials, TrialRows, script_from_trials
 from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
 from rsa_jax.runner.devices import in_float32, in_float64
 from rsa_jax.runner.methods import choose_methods
@@ -71,11 +71,11 @@ def predict(
     asked = _context(structure.world, context)
     contexts = tuple(dict.fromkeys([asked, *(row["context"] for row in rows)]))
     structure.world = world = dataclasses.replace(structure.world, contexts=contexts)
-    lived, meeting, names, structure.horizon = _arrange(rows, partner, community, structure)
+    script, meeting, names, structure.horizon = _arrange(rows, partner, community, structure)
     if structure.horizon.hidden and experiment.unknown_from is None:
         structure.experiment = structure.experiment.model_copy(update={"unknown_from": 1})
     try_user_code(structure, check_values=True)
-    speaking, listening, lexicon, membership = _answer(structure, lived, meeting)
+    speaking, listening, lexicon, membership = _answer(structure, script, meeting)
     shown = [world.objects[each] for each in asked]
     objects, utterances = pd.Index(world.objects), pd.Index(world.utterances, name="utterance")
     return Prediction(
@@ -90,7 +90,7 @@ def predict(
     )
 
 
-def _answer(structure: Structure, lived: History, meeting: Meeting) -> tuple[Any, ...]:
+def _answer(structure: Structure, script: Script, meeting: Meeting) -> tuple[Any, ...]:
     numbers = {name: np.asarray(value, float) for name, value in structure.experiment.numbers().items()}
     method = choose_methods(structure, {name: value[None] for name, value in numbers.items()})[0][0]
     automatic = structure.experiment.effort is None and method.engine in EXTRA_EFFORT
@@ -100,8 +100,14 @@ def _answer(structure: Structure, lived: History, meeting: Meeting) -> tuple[Any
         plan = plan.with_effort(min(most, method.effort * EXTRA_EFFORT[method.engine]))
 
     def think(plan: Plan) -> tuple[Any, ...]:
-        agent, key = plan.agent(structure.horizon), seed_key(structure.experiment.seed)
-        return jax.device_get(_think(agent, structure.world, numbers, key, lived, meeting))
+        game = Game(
+            agent=plan.agent(structure.horizon),
+            schedule=Schedule.of_known_trials(structure.world, structure.horizon.trials),
+            horizon=structure.horizon,
+            feedback=structure.experiment.feedback,
+            one_observer=True,
+        )
+        return jax.device_get(_think(game, numbers, seed_key(structure.experiment.seed), script, meeting))
 
     # Enumeration is cheap enough for float64, which keeps ties tied at any alpha.
     with in_float64(on_host=True) if method.engine == "enumerate" else in_float32():
@@ -123,31 +129,34 @@ def _answer(structure: Structure, lived: History, meeting: Meeting) -> tuple[Any
     return jax.tree.map(lambda each: each.astype(float), tuple(answer))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _think(
-    agent: Agent, world: World, params: Any, key: jax.Array, lived: History, meeting: Meeting
-) -> tuple[Any, ...]:
-    kit = agent.prepare(params, key)
-    start = agent.start(params, key, jnp.int32(0))
+@partial(jax.jit, static_argnums=0)
+def _think(game: Game, params: Any, key: jax.Array, script: Script, meeting: Meeting) -> tuple[Any, ...]:
+    """The chances of speaking and of listening, the mean lexicon, the membership and the effective size."""
+    agent, world = game.agent, game.schedule.world
+    kit, context = agent.prepare(params, key), jnp.int32(0)
+    loop = Loop(game, params, script, Dice(key, 0), kit)
 
-    def answer(mind: Any) -> tuple[Any, ...]:
-        mind = relive(agent, kit, mind, lived)
+    def answer(minds: Any) -> tuple[Any, ...]:
+        mind = rows_of(loop.play(minds)[0], 0)
         ess, mind = agent.ess(mind), agent.meet(kit, mind, meeting)
-        chances = choices(agent, kit, mind, jnp.int32(0), len(world.objects), len(world.utterances))
-        if not isinstance(agent, Reasoner):
-            return *chances, None, None, ess
-        return (
-            *chances,
-            agent.mean_lexicon(kit, mind),
-            agent.membership(kit, mind) if agent.horizon.hidden else None,
-            ess,
+        speaking = jax.vmap(lambda target: agent.speak(kit, mind, target, context))(
+            jnp.arange(len(world.objects))
         )
+        listening = jax.vmap(lambda heard: agent.listen(kit, mind, heard, context))(
+            jnp.arange(len(world.utterances))
+        )
+        lexicon = membership = None
+        if isinstance(agent, Reasoner):
+            lexicon = agent.mean_lexicon(kit, mind)
+            membership = agent.membership(kit, mind) if game.horizon.hidden else None
+        return jax.nn.softmax(speaking), jax.nn.softmax(listening), lexicon, membership, ess
 
+    start = loop.start()
     if not isinstance(agent, Reasoner) or agent.symmetries is None:
         return answer(start)
     # The mean over relabellings treats interchangeable words exactly alike.
     relabellings = jnp.arange(min(64, len(agent.symmetries.table.words)), dtype=jnp.int32)
-    answers = jax.lax.map(lambda each: answer(start._replace(relabelling=each)), relabellings)
+    answers = jax.lax.map(lambda each: answer(start._replace(relabelling=each[None])), relabellings)
     return jax.tree.map(lambda each: each.mean(axis=0), answers)
 
 
@@ -196,52 +205,55 @@ def _read_row(number: int, row: Any, structure: Structure) -> dict[str, Any]:
 
 def _arrange(
     rows: list[dict[str, Any]], partner: Any, community: Any, structure: Structure
-) -> tuple[History, Meeting, list[Any], Horizon]:
-    """Cut the history into episodes, and number its partners and communities."""
-    episodes = [(who, list(own)) for who, own in itertools.groupby(rows, lambda row: row.get("partner"))]
-    met = [who for who, _ in episodes]
+) -> tuple[Script, Meeting, list[Any], Horizon]:
+    """The history as a script for agent 0, the meeting asked about, and the names of the communities."""
+    partners = [row.get("partner") for row in rows]
+    met = list(dict.fromkeys(partners))
     if None in met and len(met) > 1:
         raise InputError("either every row of a history names its partner, or none does")
-    partner = met[-1] if partner is None and met else partner
+    partner = partners[-1] if partner is None and partners else partner
     stated: dict[Any, Any] = {}
     for who, where in [*((row.get("partner"), row.get("community")) for row in rows), (partner, community)]:
         if where is not None and stated.setdefault(who, where) != where:
             raise InputError(f"partner {who!r} is in both community {stated[who]!r} and {where!r}")
     names, shares = _communities(rows, stated, structure)
 
-    def meeting(episode: int, who: Any) -> Meeting:
+    def community_of(who: Any) -> int:
         where = stated.get(who, names[0])
-        slot = met.index(who) if who in met else max(1, len(met))
-        return Meeting(
-            *np.array([episode, slot, HIDDEN if where == UNKNOWN else names.index(where)], np.int32)
-        )
+        return HIDDEN if where == UNKNOWN else names.index(where)
 
+    pairs, scripted = _script(rows, met, structure.world)
+    episodes, _, trials = scripted.played.shape
+    shown = np.zeros(1 + episodes, np.int32)
+    shown[1 : 1 + len(met)] = [community_of(who) for who in met]
+    slot = met.index(partner) if partner in met else episodes
+    meeting = Meeting(*np.array([episodes, slot, community_of(partner)], np.int32))
+    horizon = Horizon(
+        episodes, trials, shares, revisits=True, strangers=True, hidden=UNKNOWN in stated.values()
+    )
+    return Script(pairs, shown, {}, scripted), meeting, names, horizon
+
+
+def _script(rows: list[dict[str, Any]], met: list[Any], world: World) -> tuple[np.ndarray, ScriptedTrials]:
+    """Each change of partner starts an episode. An empty history is one episode with no trial played."""
+    filled = rows or [
+        {"spoke": True, "context": world.contexts[0], "target": 0, "utterance": 0, "response": 0}
+    ]
+    other = np.array([1 + met.index(row.get("partner")) for row in rows] or [1])
+    spoke = np.array([row["spoke"] for row in filled])
+    episode = np.cumsum(np.diff(other, prepend=other[0]) != 0)
+    table = TrialRows(
+        speaker=np.where(spoke, 0, other),
+        listener=np.where(spoke, other, 0),
+        episode=episode,
+        context=np.array([world.contexts.index(row["context"]) for row in filled]),
+        **{name: np.array([row[name] for row in filled]) for name in ("target", "utterance", "response")},
+    )
     # Lengths are rounded up, so that similar histories share a compilation.
-    shape = (
-        max(1, len(episodes)),
-        max(8, 2 ** (max((len(own) for _, own in episodes), default=1) - 1).bit_length()),
-    )
-    fields, happened = np.zeros((5, *shape), np.int32), np.zeros(shape, bool)
-    for episode, (_, own) in enumerate(episodes):
-        for trial, row in enumerate(own):
-            context = structure.world.contexts.index(row["context"])
-            fields[:, episode, trial] = (
-                row["spoke"],
-                context,
-                row["target"],
-                row["utterance"],
-                row["response"],
-            )
-            happened[episode, trial] = True
-    observations = jax.vmap(jax.vmap(partial(as_seen, feedback=structure.experiment.feedback)))(
-        fields[0].astype(bool), *fields[1:]
-    )
-    meetings = [meeting(episode, who) for episode, who in enumerate(met)] or [Meeting(*np.zeros(3, np.int32))]
-    lived = History(
-        jax.tree.map(lambda *each: np.stack(each), *meetings), observations, jnp.asarray(happened)
-    )
-    horizon = Horizon(*shape, shares, revisits=True, strangers=True, hidden=UNKNOWN in stated.values())
-    return lived, meeting(shape[0], partner), names, horizon
+    length = max(8, 2 ** (int(np.bincount(episode).max()) - 1).bit_length())
+    scripted = script_from_trials(table, 1 + len(met), length)
+    pairs, trials = jax.tree.map(lambda of_runs: of_runs[0], (scripted.pairs, scripted.trials))
+    return pairs, trials._replace(played=trials.played & bool(rows))
 
 
 def _communities(

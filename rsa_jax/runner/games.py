@@ -8,7 +8,8 @@ from jaxtyping import Bool, Float, Int
 
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.world import World
-from rsa_jax.game.run import PostTest, Trials
+from rsa_jax.game.loop import Trials
+from rsa_jax.game.post_test import PostTest
 
 ByTrial = Int[np.ndarray, "run episode pair block trial"]
 

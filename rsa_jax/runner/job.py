@@ -10,7 +10,8 @@ from rsa_jax.errors import InputError
 from rsa_jax.experiment.code import import_user_code
 from rsa_jax.experiment.grid import Settings, expand
 from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment
-from rsa_jax.game.run import Cast, Game
+from rsa_jax.game.loop import Game
+from rsa_jax.game.script import Script
 from rsa_jax.game.states import most_states
 from rsa_jax.runner.kernels import BANK_GROUPS, WORK_PER_SECOND, bytes_per_run, work
 from rsa_jax.runner.methods import choose_methods
@@ -153,7 +154,7 @@ def _check_size(plan: Plan) -> None:
     limits.RUN_BYTES.check(bytes_per_run(plan))
 
 
-def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.ndarray], Cast]:
+def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.ndarray], Script]:
     """The arguments of `play_run` for one setting, at its engine's starting effort."""
     if experiment.grid:
         raise InputError("this takes one setting, but the experiment has a grid")
@@ -163,4 +164,4 @@ def assemble(experiment: Experiment, run: int = 0) -> tuple[Game, dict[str, np.n
     if general.pooling == "none" and experiment.prior == "gaussian":
         general = general._replace(pooling="partial")
     plan = Plan(plan.structure, general)
-    return plan.game, plan.structure.params, plan.structure.cast(np.array(run))
+    return plan.game, plan.structure.params, plan.structure.script(np.array(run))

@@ -11,7 +11,9 @@ import numpy as np
 from jax import Array
 
 from rsa_jax.game.dice import seed_key
-from rsa_jax.game.run import Cast, Game, Run, play_run
+from rsa_jax.game.loop import Game
+from rsa_jax.game.run import Run, play_run
+from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.inference.batching import over_rows
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.plan import Plan
@@ -88,25 +90,23 @@ def choose_layout(plan: Plan, settings: int, runs: int, devices: Devices) -> Lay
 def play_runs(
     plan: Plan,
     numbers: Mapping[str, np.ndarray],
+    script: Script,
     runs: np.ndarray,
     layout: Layout,
     devices: Devices,
     progress: float = 0,
-    known: np.ndarray | None = None,
-) -> tuple[Run, Cast]:
+) -> Run:
     """Every setting's runs, as arrays whose last two axes are setting and run."""
     game, count, seed = plan.game, len(numbers["alpha"]), plan.structure.experiment.seed
     places = _places(runs, layout.width, game.sharing == "tile")
     places = _pad(places, layout.groups).reshape(-1, layout.groups, layout.width)
     rows = _pad(np.arange(count), layout.settings).reshape(-1, layout.settings)
-    cast = plan.structure.cast(runs)._replace(known=known)
-    by_run = Cast(0 if np.ndim(cast.pairs) == 4 else None, None, 0, None, 0)  # type: ignore[arg-type]
-
-    kernel = _compiled(game, by_run, devices.accelerated)  # type: ignore[arg-type]
+    by_run = _run_axes(script)
+    kernel = _compiled(game, by_run, devices.accelerated)
 
     def call(task: tuple[np.ndarray, np.ndarray]) -> Run:
         params = {name: values[task[0]].astype(plan.float_type) for name, values in numbers.items()}
-        own = _of_runs(cast, by_run, task[1])
+        own = _of_runs(script, by_run, task[1])
         numbered = runs[task[1]].astype(np.int32)
         return kernel(params, own, seed_key(seed), numbered)
 
@@ -124,26 +124,28 @@ def play_runs(
             whole[..., :count, : len(runs)] if in_order else whole[..., :count, order]
         )
 
-    return jax.tree.map(join, *played), cast
+    return jax.tree.map(join, *played)
 
 
 @lru_cache(KEPT_KERNELS)
-def _compiled(game: Game, by_run: Cast, accelerated: bool) -> Callable[..., Run]:
+def _compiled(game: Game, by_run: Any, accelerated: bool) -> Callable[..., Run]:
     # On a CPU, the lower level compiles sooner and runs these kernels no slower.
     options = {} if accelerated else {"xla_backend_optimization_level": 1}
     return jax.jit(partial(_play, game, by_run, accelerated), compiler_options=options)
 
 
-def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed: Array, runs: Array) -> Run:
+def _play(
+    game: Game, by_run: Any, at_once: bool, params: Any, script: Script, seed: Array, runs: Array
+) -> Run:
     def each(function: Callable, items: Any) -> Any:
         return jax.vmap(function)(items) if at_once else jax.lax.map(function, items)
 
     def setting(params: Any) -> Run:
         def group(number: Array) -> Run:
-            own = _of_runs(cast, by_run, number)
+            own = _of_runs(script, by_run, number)
             bank = runs[number, 0] % BANK_GROUPS if game.sharing == "tile" else 0
             return over_rows(
-                lambda cast, run: play_run(game, params, cast, seed, run, bank), (by_run, 0), -1
+                lambda script, run: play_run(game, params, script, seed, run, bank), (by_run, 0), -1
             )(own, runs[number])
 
         return each(group, jnp.arange(len(runs)))
@@ -155,12 +157,22 @@ def _play(game: Game, by_run: Cast, at_once: bool, params: Any, cast: Cast, seed
     return jax.tree.map(runs_last, each(setting, params))
 
 
-def _of_runs(cast: Cast, by_run: Cast, index: Any) -> Cast:
-    """Index the parts of a cast that differ between runs."""
-    return Cast._make(
-        part if axis is None else jax.tree.map(lambda each: each[index], part)
-        for part, axis in zip(cast, by_run, strict=True)
-    )
+def _run_axes(script: Script) -> Any:
+    """For `vmap`: 0 for the parts of a script that have runs on a first axis, and else None."""
+
+    def axis(array: Any) -> Any:
+        return 0 if np.ndim(array) == 4 else None
+
+    return Script(axis(script.pairs), None, 0, ScriptedTrials(*map(axis, script.trials)))  # type: ignore[arg-type]
+
+
+def _of_runs(script: Script, by_run: Any, index: Any) -> Script:
+    """Index the parts of a script that differ between runs."""
+
+    def own(axis: int | None, part: Any) -> Any:
+        return part if axis is None else jax.tree.map(lambda each: each[index], part)
+
+    return jax.tree.map(own, by_run, script, is_leaf=lambda axis: axis is None)
 
 
 def _places(runs: np.ndarray, width: int, by_bank: bool) -> np.ndarray:

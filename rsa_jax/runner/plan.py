@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from rsa_jax.game.agents import Agent, Heuristic, Reasoner, Reinforcement
-from rsa_jax.game.run import Game
+from rsa_jax.game.loop import Game
 from rsa_jax.game.states import Merging
 from rsa_jax.inference.bank import Bank
 from rsa_jax.inference.belief import Engine, Horizon
@@ -61,7 +61,7 @@ class Plan:
             tile=min(16, max(1, structure.pairs_per_episode // 4)) if light else 1,
             feedback=experiment.feedback,
             post_test=experiment.post_test,
-            hidden_from=(experiment.unknown_from or 1) - 1,
+            hidden_from=self.structure.hidden_from,
             record=(*experiment.record, *self.record),
             archived_partners=archived,
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rsa_jax.game.run import Run
-from rsa_jax.game.schedule import OPEN
+from rsa_jax.game.script import OPEN
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.kernels import choose_layout, play_runs
 from rsa_jax.runner.measures import Curve, add_up
@@ -47,14 +47,14 @@ def settle(pilot: Pilot, devices: Devices) -> Settled:
         64, max(4, math.ceil(PILOT_TRIALS / structure.pairs_per_episode / structure.schedule.block_size))
     )
     runs = np.arange(count)
-    shape = count, structure.society.episodes, structure.pairs_per_episode, structure.schedule.trials, 2
+    shape = count, structure.society.episodes, structure.pairs_per_episode, structure.schedule.trials
 
-    def play(effort: int, known: np.ndarray) -> tuple[Run, np.ndarray]:
+    def play(effort: int, utterance: np.ndarray, response: np.ndarray) -> tuple[Run, np.ndarray]:
         plan = dataclasses.replace(pilot.plan.with_effort(effort), record=("probabilities",))
-        played, cast = play_runs(
-            plan, pilot.numbers, runs, choose_layout(plan, 1, count, devices), devices, known=known
-        )
-        games = as_games(plan, played, cast, pilot.numbers)
+        script = structure.script(runs)
+        script = script._replace(trials=script.trials._replace(utterance=utterance, response=response))
+        played = play_runs(plan, pilot.numbers, script, runs, choose_layout(plan, 1, count, devices), devices)
+        games = as_games(plan, played, script, pilot.numbers)
         correct = np.take_along_axis(games.trials.listening, games.trials.target[..., None], axis=-1)[..., 0]
         curves = [
             games.by_block(values).reshape(count, -1)
@@ -66,11 +66,12 @@ def settle(pilot: Pilot, devices: Devices) -> Settled:
 
     gap = math.nan
     for _ in range(MOST_RAISES + 1):
-        played, curves = play(effort, np.full(shape, OPEN, np.int32))
-        known = np.moveaxis(
-            np.stack([played.trials.utterance, played.trials.response], axis=3)[..., 0, :], -1, 0
-        )
-        shifts = play(4 * effort, known.astype(np.int32))[1] - curves
+        # Open entries in place of no arrays, so that playing and replaying share their kernels.
+        unknown = np.full(shape, OPEN, np.int32)
+        played, curves = play(effort, unknown, unknown)
+        choices = played.trials.utterance, played.trials.response
+        utterance, response = (np.moveaxis(each[..., 0, :], -1, 0).astype(np.int32) for each in choices)
+        shifts = play(4 * effort, utterance, response)[1] - curves
         cells = np.arange(shifts.shape[1])
         sums = add_up([Curve("shift", shifts, cells, cells)], 1)
         gap = float(np.abs(sums.mean).max())

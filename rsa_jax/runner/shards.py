@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from rsa_jax.game import states
-from rsa_jax.game.run import Cast, Run
+from rsa_jax.game.run import Run
+from rsa_jax.game.script import Script
 from rsa_jax.runner.devices import Devices, in_float32, in_float64
 from rsa_jax.runner.games import Games
 from rsa_jax.runner.kernels import Layout, choose_layout, play_runs
@@ -58,16 +59,17 @@ def compute(shard: Shard, devices: Devices) -> Computed:
     plan, settings, runs = shard.plan, len(shard.rows), np.arange(shard.runs.start, shard.runs.stop)
     if shard.driver == "exact":
         return _exact(shard, devices)
+    script = plan.structure.script(runs)
     if shard.driver == "states":
-        played, cast = _by_states(shard, runs, devices), plan.structure.cast(runs)
+        played = _by_states(shard, runs, devices)
     else:
         layout = choose_layout(plan, *shard.full, devices)
-        played, cast = play_runs(plan, shard.numbers, runs, layout, devices, shard.size)
+        played = play_runs(plan, shard.numbers, script, runs, layout, devices, shard.size)
     redone = np.zeros(settings, int)
     automatic = plan.method.engine not in ("svi", "nuts") and plan.structure.experiment.effort is None
     if automatic and 0 < plan.method.effort < MOST_EFFORT:
         redone = _redo(shard, runs, played, devices)
-    games = as_games(plan, played, cast, shard.numbers)
+    games = as_games(plan, played, script, shard.numbers)
     status, broken = np.full(settings, OK, object), _broken(games).reshape(settings, -1)
     for setting in np.flatnonzero(broken.any(axis=1)):
         status[setting] = f"run {runs[broken[setting].argmax()] + 1} diverged or gave NaN"
@@ -88,7 +90,7 @@ def compute(shard: Shard, devices: Devices) -> Computed:
     )
 
 
-def as_games(plan: Plan, played: Run, cast: Cast, numbers: Numbers) -> Games:
+def as_games(plan: Plan, played: Run, script: Script, numbers: Numbers) -> Games:
     """Put the runs of all settings on one first axis, and split each episode into its blocks."""
     structure, (settings, runs) = plan.structure, played.ess.shape
     blocks = structure.schedule.blocks, structure.schedule.block_size
@@ -102,13 +104,13 @@ def as_games(plan: Plan, played: Run, cast: Cast, numbers: Numbers) -> Games:
     def for_each_setting(array: Any) -> np.ndarray:
         return np.concatenate([array] * settings)
 
-    pairs = for_each_setting(cast.pairs) if np.ndim(cast.pairs) == 4 else np.asarray(cast.pairs)[None]
+    pairs = for_each_setting(script.pairs) if np.ndim(script.pairs) == 4 else np.asarray(script.pairs)[None]
     side, happened = (
         structure.schedule.sides[None, None],
         (pairs[..., 0] < len(structure.society.agents))[..., None, None],
     )
-    if cast.script is not None:
-        side, happened = cast.script.side, in_blocks(cast.script.played)[None]
+    if script.trials.played is not None:
+        side, happened = script.trials.side, in_blocks(script.trials.played)[None]
     params = {
         name: np.repeat(values, runs, axis=0) if settings > 1 and np.ptp(values, axis=0).any() else values[:1]
         for name, values in numbers.items()
@@ -121,7 +123,7 @@ def as_games(plan: Plan, played: Run, cast: Cast, numbers: Numbers) -> Games:
         pairs=pairs,
         side=in_blocks(side)[None],
         played=happened,
-        params=params | {name: for_each_setting(values) for name, values in cast.own.items()},
+        params=params | {name: for_each_setting(values) for name, values in script.agent_params.items()},
     )
 
 
@@ -139,7 +141,8 @@ def _redo(shard: Shard, runs: np.ndarray, played: Run, devices: Devices) -> np.n
     plan, poor = shard.plan.with_effort(4 * shard.plan.method.effort), played.ess < LEAST_ESS
     for setting in np.flatnonzero(poor.any(axis=1)):
         numbers = {name: values[setting : setting + 1] for name, values in shard.numbers.items()}
-        again = play_runs(plan, numbers, runs[poor[setting]], Layout(1, 1, 1), devices)[0]
+        own = runs[poor[setting]]
+        again = play_runs(plan, numbers, plan.structure.script(own), own, Layout(1, 1, 1), devices)
         for old, new in zip(jax.tree.leaves(played), jax.tree.leaves(again), strict=True):
             old[..., setting, poor[setting]] = new[..., 0, :]
     return poor.sum(axis=1)

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from rsa_jax.errors import blaming
-from rsa_jax.experiment.checks import extremes, stage
+from rsa_jax.experiment.checks import episode_shape, extremes, stage
 from rsa_jax.experiment.code import UserCode, import_user_code
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.experiment.society import most_partners
+from rsa_jax.experiment.world import build_world
 from rsa_jax.forking import refuse_if_forked
 from rsa_jax.game import pairings
 from rsa_jax.game.dice import Use, host_generator
-from rsa_jax.game.run import Cast
-from rsa_jax.game.schedule import Design, build_schedule, lay_out
+from rsa_jax.game.schedule import Schedule
+from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.inference.belief import Horizon
 from rsa_jax.inference.sites import Sites, read_sites
 from rsa_jax.model.theory import build_theory
+from rsa_jax.runner.design import Design, lay_out
 from rsa_jax.runner.user_functions import with_snapshots
 
 
@@ -30,10 +32,16 @@ class Structure:
         self.world, self.society = stage(experiment)
         loaded = (user_code or import_user_code(experiment)).inserted_in(experiment)
         self.experiment = with_snapshots(loaded, self.world)
-        self.schedule = build_schedule(experiment, self.world)
+        self.schedule = Schedule(
+            self.world,
+            *episode_shape(experiment, self.world),
+            experiment.targets,
+            experiment.swap_roles,
+            drawn_contexts=len(build_world(experiment).contexts),
+        )
         self.design: Design | None = None
         if experiment.design:
-            self.design = lay_out(experiment.design, self.society, self.schedule)
+            self.design = lay_out(experiment.design, self.society, self.world)
 
     @cached_property
     def params(self) -> dict[str, np.ndarray]:
@@ -79,6 +87,10 @@ class Structure:
         )
 
     @property
+    def hidden_from(self) -> int | None:
+        return None if self.experiment.unknown_from is None else self.experiment.unknown_from - 1
+
+    @property
     def cells(self) -> int:
         """The size of one lexicon's table in one context."""
         return len(self.world.utterances) * len(self.world.objects)
@@ -91,8 +103,8 @@ class Structure:
     def trials_per_run(self) -> int:
         return self.society.episodes * self.pairs_per_episode * self.schedule.trials
 
-    def cast(self, runs: np.ndarray) -> Cast:
-        """The cast of these runs. What differs between runs has them on its first axes."""
+    def script(self, runs: np.ndarray) -> Script:
+        """The script of these runs. What differs between runs has them on its first axes."""
         experiment, society = self.experiment, self.society
 
         def each_run(draw: Any) -> np.ndarray:
@@ -103,7 +115,8 @@ class Structure:
         if pairs is None:
             pairs = each_run(lambda run: pairings.draw_pairs(experiment, society, run))
         own = {name: each_run(functools.partial(self._own_values, name)) for name in experiment.vary}
-        return Cast(pairs, np.array(society.membership, np.int32), own, self.design and self.design.script)
+        trials = self.design.trials if self.design else ScriptedTrials()
+        return Script(pairs, np.array(society.membership, np.int32), own, trials)
 
     def _own_values(self, name: str, run: int) -> np.ndarray:
         variation, agents = self.experiment.vary[name], len(self.society.agents)
