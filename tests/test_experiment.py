@@ -2,16 +2,14 @@
 
 import itertools
 import re
-import subprocess
-import sys
 
 import pytest
 from support import ROOT
 
 import rsa_jax
+from rsa_jax.experiment.building import build_world
 from rsa_jax.experiment.grid import expand, parse_axis, with_grid
 from rsa_jax.experiment.loading import to_toml
-from rsa_jax.experiment.world import build_world
 
 
 @pytest.mark.parametrize("name", rsa_jax.presets())
@@ -139,18 +137,3 @@ def test_bad_histories(row, message):
 def test_too_many_exact_states_are_refused():
     with pytest.raises(rsa_jax.InputError, match="states"):
         rsa_jax.simulate("chai-reduction", exact=True)
-
-
-def test_validation_imports_no_jax():
-    code = "import sys, rsa_jax; rsa_jax.load('community'); sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_imports_follow_the_layers():
-    layers = ["experiment", "model", "inference", "game", "runner", "results", "corpora", "fitting", "cli"]
-    for height, layer in enumerate(layers):
-        for file in (ROOT / "rsa_jax" / layer).glob("*.py"):
-            source = file.read_text()
-            assert not set(re.findall(r"from rsa_jax\.(\w+)", source)) & set(layers[height + 1 :]), file
-            if layer in ("model", "inference", "game"):
-                assert not re.search(r"(import|from) (pandas|pydantic|matplotlib)", source), file

@@ -9,7 +9,7 @@ import pytest
 
 import rsa_jax
 from rsa_jax.errors import InputError
-from rsa_jax.experiment.society import build_society
+from rsa_jax.experiment.building import build_society
 
 
 def load(**keys):

@@ -10,8 +10,8 @@ import pytest
 from support import close, curve, within_error
 
 import rsa_jax
-from rsa_jax.experiment.society import build_society
-from rsa_jax.game.pairings import draw_pairs
+from rsa_jax.experiment.building import build_society
+from rsa_jax.experiment.topologies import TOPOLOGIES, Graph, topology_of
 from rsa_jax.runner import plan
 
 
@@ -20,7 +20,7 @@ def meetings(run=0, **keys):
     society = build_society(experiment)
     episodes = [
         [(a, b) for a, b in pairs.tolist() if a < len(society.agents)]
-        for pairs in draw_pairs(experiment, society, run)
+        for pairs in topology_of(experiment).draw_pairs(experiment, society, np.random.default_rng(run))
     ]
     assert all(len({agent for pair in pairs for agent in pair}) == 2 * len(pairs) for pairs in episodes)
     return episodes
@@ -41,6 +41,17 @@ def test_graphs_have_their_shape_and_differ_between_runs():
     assert not networkx.utils.graphs_equal(one, other)
     assert graph(0, topology="small-world", rewire=0.5).number_of_edges() == 24
     assert graph(0, topology="mixing").number_of_edges() == 66
+
+
+def test_a_topology_can_be_added_from_outside(monkeypatch):
+    class Star(Graph):
+        def edges(self, experiment, society, rng):
+            return [(0, other) for other in range(1, len(society.agents))]
+
+    monkeypatch.setitem(TOPOLOGIES, "star", Star())
+    keys = {"agent": "reinforcement", "agents": 5, "topology": "star", "episodes": 3}
+    trials = rsa_jax.simulate(rsa_jax.load("arbitrariness", **keys), runs=20).trials
+    assert (set(trials["speaker"]), set(trials["listener"])) == ({1}, {2, 3, 4, 5})
 
 
 def test_contact_is_the_share_of_pairs_across_communities():

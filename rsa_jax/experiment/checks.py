@@ -1,17 +1,17 @@
 """Which combinations of keys work. The others are refused here, before any work starts."""
 
-import dataclasses
 import math
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.experiment.schema import SDS, TRACED, Experiment, Variation
-from rsa_jax.experiment.society import Society, build_society, check_design, check_topology, most_partners
-from rsa_jax.experiment.world import World, build_world, one_each
+from rsa_jax.experiment.building import build_society, build_world, episode_shape, one_each, stage
+from rsa_jax.experiment.schema import SDS, TRACED, DesignRow, Experiment, Variation
+from rsa_jax.experiment.society import Society
+from rsa_jax.experiment.topologies import TOPOLOGIES, topology_of
+from rsa_jax.experiment.world import World
 
 #: For each kind of meaning, its conjunctions and its priors.
 COMBINATIONS = {
@@ -30,20 +30,12 @@ ENGINES = {
 REINFORCEMENT_PARAMETERS = {"learning_rate": 1.0}
 
 
-def stage(experiment: Experiment) -> tuple[World, Society]:
-    """The world and society of an experiment, with any contexts that only its design uses added last."""
-    world = build_world(experiment)
-    fixed = [world.context_objects(row.context) for row in experiment.design or () if row.context]
-    contexts = tuple(dict.fromkeys([*world.contexts, *fixed]))
-    return dataclasses.replace(world, contexts=contexts), build_society(experiment)
-
-
 def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
     world, society = build_world(experiment), build_society(experiment)
-    check_topology(experiment, society)
+    _check_society(experiment, society)
     if experiment.design:
         rows = design_rows or [f"design row {n}" for n in range(1, len(experiment.design) + 1)]
-        check_design(experiment.design, rows, society, world)
+        _check_design(experiment.design, rows, society, world)
     _check_sizes(experiment, world, society)
     _check_parameters(experiment)
     if experiment.agent == "rsa":
@@ -86,7 +78,7 @@ def check_number(experiment: Experiment, name: str, value: Any) -> None:
 
 def applies(experiment: Experiment, name: str) -> bool:
     """Whether a key can change this experiment's results."""
-    prior, topology = experiment.prior, experiment.topology
+    prior = experiment.prior
     if name in TRACED and experiment.has_code:
         return True
     reasoning = {
@@ -103,11 +95,9 @@ def applies(experiment: Experiment, name: str) -> bool:
     reasoning |= dict.fromkeys(("likelihood", "epsilon", "inference", "effort"), True)
     if name in reasoning:
         return reasoning[name] and experiment.agent == "rsa"
+    if any(name in each.keys for each in TOPOLOGIES.values()):
+        return name in topology_of(experiment).keys
     return {
-        "degree": topology in ("ring", "random-regular", "small-world"),
-        "rewire": topology == "small-world",
-        "contact": topology == "communities",
-        "contact_from": topology == "communities",
         "grid_mode": bool(experiment.grid),
         **dict.fromkeys(("blocks", "swap_roles"), not (experiment.design and experiment.design[0].block)),
     }.get(name, True)
@@ -118,6 +108,44 @@ def check_table_size(world: World, lexicons: int) -> None:
     limits.TABLE_CELLS.check(
         lexicons * len(world.contexts) * len(world.utterance_words) * objects * (2 * objects + 4)
     )
+
+
+def _check_society(experiment: Experiment, society: Society) -> None:
+    for given in ("edges", "design"):
+        if experiment.topology != given and getattr(experiment, given):
+            raise InputError(f"{given} is set, so topology must be {given!r}, not {experiment.topology!r}")
+    topology_of(experiment).check(experiment, society)
+    if experiment.unknown_from and len(society.communities) < 2:
+        raise InputError("unknown_from needs communities to be 2 or more")
+
+
+def _check_design(design: tuple[DesignRow, ...], rows: list[str], society: Society, world: World) -> None:
+    """Refuse an impossible design. `rows` says where each row came from."""
+    partners: dict[tuple[int, str], str] = {}
+    for where, row in zip(rows, design, strict=True):
+        try:
+            society.pair(row.speaker, row.listener)
+            for agent, partner in ((row.speaker, row.listener), (row.listener, row.speaker)):
+                booked = partners.get((row.episode, agent))
+                if booked is not None and (booked != partner or row.block is None):
+                    raise InputError(f"agent {agent!r} is booked twice in episode {row.episode}")
+                partners[row.episode, agent] = partner
+            _check_trial(row, design[0], world)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+
+
+def _check_trial(row: DesignRow, first: DesignRow, world: World) -> None:
+    if (row.block is None) != (first.block is None):
+        raise InputError("either every row of a design has a block, or none has")
+    if row.block is None and (row.target or row.context):
+        raise InputError("a design that fixes targets or contexts needs a block column")
+    if row.target:
+        world.object_index(row.target)
+    if row.context:
+        world.context_objects(row.context)
+        if row.target not in row.context:
+            raise InputError(f"a fixed context needs a target within it, not {row.target!r}")
 
 
 def _check_sizes(experiment: Experiment, world: World, society: Society) -> None:
@@ -132,21 +160,13 @@ def _check_sizes(experiment: Experiment, world: World, society: Society) -> None
         record = 2 * len(world.contexts) * len(world.utterances) * len(world.objects)
         if experiment.prior == "gaussian":
             record += max(2, len(society.communities)) * (min(32, math.prod(world.shape)) + 1) ** 2
-        limits.REMEMBERED.check(len(society.agents) * most_partners(experiment, society) * record)
+        limits.REMEMBERED.check(
+            len(society.agents) * topology_of(experiment).most_partners(experiment, society) * record
+        )
     if experiment.effort and applies(experiment, "effort"):
         limits.EFFORT.check(experiment.effort)
         if experiment.prior in ("beta", "gaussian") and experiment.inference != "svi":
             limits.SAMPLED_CELLS.check(experiment.effort * len(world.utterances) * len(world.objects))
-
-
-def episode_shape(experiment: Experiment, world: World) -> tuple[int, int]:
-    """The blocks in an episode, and the trials in a block. An uneven design is padded to its largest."""
-    if experiment.design and experiment.design[0].block:
-        trials = Counter(
-            (row.episode, frozenset((row.speaker, row.listener)), row.block) for row in experiment.design
-        )
-        return max(row.block or 1 for row in experiment.design), max(trials.values())
-    return experiment.blocks, len(world.objects) if experiment.targets in ("ordered", "shuffled") else 1
 
 
 def _check_parameters(experiment: Experiment) -> None:

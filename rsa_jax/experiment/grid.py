@@ -12,7 +12,8 @@ import numpy as np
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.experiment.checks import applies, check_number, episode_shape
+from rsa_jax.experiment.building import build_society, build_world, episode_shape
+from rsa_jax.experiment.checks import applies, check_number
 from rsa_jax.experiment.loading import (
     TABLES,
     UNSET,
@@ -24,8 +25,6 @@ from rsa_jax.experiment.loading import (
     plain,
 )
 from rsa_jax.experiment.schema import Experiment, is_code
-from rsa_jax.experiment.society import build_society
-from rsa_jax.experiment.world import build_world
 
 #: Keys that describe the whole job, not one setting.
 UNSWEEPABLE = (

@@ -31,9 +31,6 @@ SDS = ("population_sd", "community_sd", "partner_sd")
 #: The keys that may hold a user's function.
 FUNCTION_KEYS = ("prior", "meanings", "utility", "listener", "likelihood", "agent")
 
-Topology = Literal[
-    "round-robin", "mixing", "ring", "random-regular", "small-world", "communities", "edges", "design"
-]
 Measure = Literal["alignment", "conventions", "code-switching"]
 
 
@@ -120,7 +117,7 @@ class Experiment(Strict):
 
     agents: Annotated[Count, Field(ge=2)] | tuple[Label, ...] = key(2, "a count, or names")
     communities: Count | tuple[Label, ...] = key(1, "a count, or each agent's community")
-    topology: Topology = key("round-robin", "who meets whom")
+    topology: str = key("round-robin", "who meets whom")
     degree: Count = key(4, "neighbours of each agent")
     rewire: Chance = key(0.1, "the chance that a small world's edge is rewired")
     contact: Chance = key(0.1, "the chance that a pair spans two communities")

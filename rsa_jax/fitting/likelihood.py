@@ -24,11 +24,11 @@ from rsa_jax.game.loop import Game
 from rsa_jax.game.schedule import Schedule
 from rsa_jax.inference.filtering import GaussianFilter
 from rsa_jax.model.logspace import IMPOSSIBLE
-from rsa_jax.model.theory import build_theory
 from rsa_jax.runner.methods import Method, choose_methods
 from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.structure import Structure
+from rsa_jax.runner.theories import build_theory
 
 #: The engines whose likelihood, under fixed random numbers, is smooth in the parameters.
 SMOOTH = ("none", "enumerate", "bank", "filter")

@@ -16,7 +16,6 @@ from jax.scipy.special import log_ndtr
 from jaxtyping import Float
 from scipy.special import roots_jacobi
 
-from rsa_jax.experiment.schema import SDS
 from rsa_jax.experiment.world import World
 from rsa_jax.model.meanings import Lexicon, Params
 
@@ -76,7 +75,7 @@ class Gaussian:
 
     def scales(self, params: Params) -> Float[Array, " level"]:
         """Declares that the lexicon depends only on the sum of standard normal sites times these."""
-        sds = jnp.stack([params[name] for name in SDS])
+        sds = jnp.stack([params[f"{level}_sd"] for level in LEVELS])
         return sds if self.pooled else jnp.array([0.0, 0.0, 1.0]) * jnp.linalg.norm(sds)
 
 

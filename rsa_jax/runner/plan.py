@@ -16,10 +16,11 @@ from rsa_jax.inference.lineage import Lineage
 from rsa_jax.inference.particles import Particles
 from rsa_jax.model.priors import Gaussian
 from rsa_jax.model.symmetry import Symmetries
-from rsa_jax.model.theory import Theory, build_theory
+from rsa_jax.model.theory import Theory
 from rsa_jax.runner.devices import cache_block
 from rsa_jax.runner.methods import Method, default_particles
 from rsa_jax.runner.structure import Structure, built_in_sites
+from rsa_jax.runner.theories import build_theory
 
 #: Up to this many partners stay in an agent's memory. More would slow every trial, so they are archived.
 FEW_PARTNERS = 3

@@ -14,10 +14,11 @@ from rsa_jax.inference.enumeration import lexicon_sites
 from rsa_jax.inference.sites import Sites
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation, context_prior
-from rsa_jax.model.theory import Theory, build_theory
+from rsa_jax.model.theory import Theory
 from rsa_jax.runner.kernels import KEPT_KERNELS
 from rsa_jax.runner.snapshot import Snapshot
 from rsa_jax.runner.structure import Structure
+from rsa_jax.runner.theories import build_theory
 from rsa_jax.runner.user_functions import EXERCISES, Example
 
 DRAWS = 256

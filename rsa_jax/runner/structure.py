@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 
 from rsa_jax.errors import blaming
-from rsa_jax.experiment.checks import episode_shape, extremes, stage
+from rsa_jax.experiment.building import build_world, episode_shape, stage
+from rsa_jax.experiment.checks import extremes
 from rsa_jax.experiment.code import UserCode, import_user_code
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.experiment.society import most_partners
-from rsa_jax.experiment.world import build_world
+from rsa_jax.experiment.topologies import topology_of
 from rsa_jax.forking import refuse_if_forked
-from rsa_jax.game import pairings
 from rsa_jax.game.dice import Use, host_generator
 from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.inference.belief import Horizon
 from rsa_jax.inference.sites import Sites, read_sites
-from rsa_jax.model.theory import build_theory
 from rsa_jax.runner.design import Design, lay_out
+from rsa_jax.runner.theories import build_theory
 from rsa_jax.runner.user_functions import with_snapshots
 
 
@@ -30,6 +29,7 @@ class Structure:
     def __init__(self, experiment: Experiment, user_code: UserCode | None = None) -> None:
         refuse_if_forked()
         self.world, self.society = stage(experiment)
+        self.topology = topology_of(experiment)
         loaded = (user_code or import_user_code(experiment)).inserted_in(experiment)
         self.experiment = with_snapshots(loaded, self.world)
         self.schedule = Schedule(
@@ -61,11 +61,7 @@ class Structure:
     def fixed_pairs(self) -> np.ndarray | None:
         if self.design:
             return self.design.pairs
-        return (
-            None
-            if pairings.is_random(self.experiment)
-            else pairings.draw_pairs(self.experiment, self.society, 0)
-        )
+        return None if self.topology.is_random else self._draw_pairs(0)
 
     @cached_property
     def horizon(self) -> Horizon:
@@ -83,7 +79,7 @@ class Structure:
             or self.experiment.is_code("utility")
             or self.experiment.is_code("listener"),
             hidden=self.experiment.unknown_from is not None,
-            most_partners=most_partners(self.experiment, society) if revisits else None,
+            most_partners=self.topology.most_partners(self.experiment, society) if revisits else None,
         )
 
     @property
@@ -113,10 +109,14 @@ class Structure:
 
         pairs = self.fixed_pairs
         if pairs is None:
-            pairs = each_run(lambda run: pairings.draw_pairs(experiment, society, run))
+            pairs = each_run(self._draw_pairs)
         own = {name: each_run(functools.partial(self._own_values, name)) for name in experiment.vary}
         trials = self.design.trials if self.design else ScriptedTrials()
         return Script(pairs, np.array(society.membership, np.int32), own, trials)
+
+    def _draw_pairs(self, run: int) -> np.ndarray:
+        rng = host_generator(self.experiment.seed, Use.PAIRING, run)
+        return self.topology.draw_pairs(self.experiment, self.society, rng)
 
     def _own_values(self, name: str, run: int) -> np.ndarray:
         variation, agents = self.experiment.vary[name], len(self.society.agents)

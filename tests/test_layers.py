@@ -1,0 +1,33 @@
+"""Imports flow one way. Each layer is imported in a new process, to see what it really loads."""
+
+import subprocess
+import sys
+
+LAYERS = ["experiment", "model", "inference", "game", "runner", "results", "corpora", "fitting", "cli"]
+#: The libraries that must not yet be loaded once a layer is.
+TOO_EARLY = {"experiment": {"jax"}, "runner": {"matplotlib"}}
+PROGRAM = """
+import importlib, pkgutil, sys
+for layer in sys.argv[1:]:
+    for module in pkgutil.iter_modules(importlib.import_module(f"rsa_jax.{layer}").__path__):
+        importlib.import_module(f"rsa_jax.{layer}.{module.name}")
+    print(*sys.modules)
+"""
+
+
+def loaded_after_each(layers):
+    output = subprocess.check_output([sys.executable, "-c", PROGRAM, *layers], text=True)
+    return dict(zip(layers, (set(line.split()) for line in output.splitlines()), strict=True))
+
+
+def test_no_layer_loads_a_later_one():
+    for layer, modules in loaded_after_each(LAYERS).items():
+        later = {f"rsa_jax.{each}" for each in LAYERS[LAYERS.index(layer) + 1 :]}
+        assert f"rsa_jax.{layer}" in modules
+        assert not modules & (later | TOO_EARLY.get(layer, set())), layer
+
+
+def test_the_model_inference_and_the_game_load_neither_pydantic_nor_pandas():
+    modules = loaded_after_each(["model", "inference", "game"])["game"]
+    assert "rsa_jax.game.loop" in modules
+    assert not modules & {"pydantic", "pandas", "matplotlib"}
