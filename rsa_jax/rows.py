@@ -16,7 +16,7 @@ from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.text import read_text
 
-QUOTING_HINT = 'write a quote inside a cell as "" and quote the whole cell'
+QUOTING_HINT = 'write a quote inside a cell as "" and quote the whole cell (in R, qmethod = "double")'
 
 
 class Row(NamedTuple):
@@ -70,7 +70,7 @@ def is_workbook(path: str | PathLike[str]) -> bool:
 
 
 def sheet_rows(path: str | PathLike[str]) -> list[Row]:
-    """The rows of a workbook's first sheet, with each cell as a CSV file would spell it."""
+    """The rows of a workbook's first visible sheet, with each cell as a CSV file would spell it."""
     try:
         # openpyxl warns about the styles and extensions that it skips.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -116,9 +116,9 @@ def _first_sheet(path: str | PathLike[str]) -> list[list[object]]:
     with zipfile.ZipFile(path) as archive:
         limits.FILE_BYTES.check(sum(member.file_size for member in archive.infolist()), f"{path}, unpacked")
     with pd.ExcelFile(path, engine="openpyxl") as workbook:
-        sheet = workbook.book.worksheets[0]
+        sheet = next(each for each in workbook.book.worksheets if each.sheet_state == "visible")
         limits.CELLS.check((sheet.max_row or 0) * (sheet.max_column or 0), path)
-        frame = pd.read_excel(workbook, header=None, dtype=object, na_filter=False)
+        frame = pd.read_excel(workbook, sheet.title, header=None, dtype=object, na_filter=False)
         values = frame.to_numpy().tolist()
         if frame.isna().any(axis=None):
             # pandas blanks a formula's error, such as #REF!, which must not pass for a gap.

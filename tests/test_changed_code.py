@@ -1,6 +1,7 @@
 """Users' code may change between calls. The result follows it, and unchanged code compiles nothing."""
 
 import sys
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -97,6 +98,21 @@ def test_an_agents_class_may_read_numpy_constants():
     close(replayed.query("trial == 1")["log_p_utterance"], np.full(5, np.log(0.5)), 1e-9)
 
 
+@jax.tree_util.register_dataclass
+@dataclass
+class Scaled:
+    high: float
+
+    def __call__(self, world, params):
+        high = jax.tree.leaves(self)[0] if type(self) is Scaled else 0.0
+        return jnp.where(numpyro.sample("partner", dist.Bernoulli(CHANCES)), high, 0.05)
+
+
+def test_a_callable_object_keeps_its_class():
+    lexicon = rsa_jax.predict(rsa_jax.load("arbitrariness", prior=Scaled(0.55))).lexicon
+    close(lexicon, 0.05 + 0.5 * CHANCES, 1e-9)
+
+
 def test_named_code_is_read_as_it_is_now(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for factor, folder in ((2, "mine"), (2, "mine"), (3, "mine-2")):
@@ -107,6 +123,17 @@ def test_named_code_is_read_as_it_is_now(tmp_path, monkeypatch):
     assert not {"mine", "helper"} & sys.modules.keys()
     (tmp_path / "a" / "mine.py").write_text("raise SystemExit\n")
     assert curve(rsa_jax.open_result("results/mine"), "scaled")[0] == 2
+
+
+def test_a_named_function_may_import_its_helpers_when_it_is_called(tmp_path):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab" / "__init__.py").write_text(
+        "def m(games):\n    from . import h\n    return h.K * games.length"
+    )
+    (tmp_path / "mine.toml").write_text('measures = ["lab:m"]\nruns = 20\n')
+    for factor in (2, 3):
+        (tmp_path / "lab" / "h.py").write_text(f"K = {factor}")
+        assert curve(rsa_jax.simulate(tmp_path / "mine.toml"), "m")[0] == factor
 
 
 def test_a_measure_that_changes_unseen_is_never_mixed_with_its_old_values(tmp_path, monkeypatch):
@@ -130,7 +157,7 @@ def test_a_measure_that_changes_unseen_is_never_mixed_with_its_old_values(tmp_pa
 
 
 def at_least(games, words=1):
-    found = games.length >= words
+    found = np.ma.masked_where(games.trials.target == 0, (games.length >= words) & (games.trials.target == 1))
     games.length[:] = 9
     return found
 

@@ -90,6 +90,11 @@ def test_options_name_columns_and_roles(read):
     assert corpus.report.left_out == {"messages of other roles": 1, "messages without a target": 1}
 
 
+def test_a_message_that_a_spreadsheet_made_an_error_is_left_out(read):
+    corpus = read("game,round,trial,text\n1,1,1,a b\n1,1,2,#NAME?\n")
+    assert values(corpus.trials["length"]) == [2, None] and "such as #NAME?" in corpus.describe()
+
+
 def test_blocks_without_marked_trials(read):
     corpus = read("game,round,text\n1,1,a b c\n1,1,d e f\n1,2,a\n", trials_per_block=2)
     assert corpus.trials["length"].tolist() == [3, 0.5]

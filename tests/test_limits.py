@@ -36,6 +36,7 @@ TOO_LARGE = [
     "run community --set agents=1000000",
     "run community --set agents=20000",
     "run community --set agents=100000 --set topology=mixing --set episodes=40",
+    "run reduction --set agents=20000 --set topology=ring --set degree=19998 --set episodes=1",
     "run code-switching --set unknown_from=99999999999",
     "sweep reduction --grid alpha=1:2:7000 --grid cost_weight=0:1:7000",
     "sweep reduction --grid blocks=1:100000:100000",

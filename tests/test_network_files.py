@@ -120,6 +120,8 @@ def test_no_edge_is_taken_for_a_header_or_a_comment(file, edges):
         ("ego,alter,weight\n1,2,3\n", "line 1: cannot tell which"),
         ("0,a,b\n1,b,c\n", "line 1: cannot tell which"),
         ("0,5,6\n1,6,7\n", "could be row numbers"),
+        ("0 1 3\n1 3 4\n2 4 2\n", "could be row numbers"),
+        ("10,1,3\n12,3,4\n", "could be row numbers"),
         ('"1" 5 6\n"2" 6 7\n', "could be row numbers"),
         ("Ann Lee Bo {}\nBo Cy {}\n", "line 1: cannot tell which"),
         ("(0, 0) (0, 1)\n(0, 1) (1, 1)\n", "line 1"),
@@ -236,6 +238,12 @@ def test_a_design_from_a_file_a_workbook_or_python(tmp_path):
 def test_design_rows_in_doubt_are_refused(file, row, cause):
     with pytest.raises(InputError, match=f"line 3: .*{cause}"):
         rsa_jax.load("community", design=file(f"episode,speaker,listener\n1,a,b\n{row}\n"))
+
+
+def test_rs_na_leaves_a_designs_cell_open(file):
+    design = file("episode,block,speaker,listener,target,context,condition\n1,1,a,b,NA,NA,NA\n")
+    (row,) = rsa_jax.load("community", design=design).design
+    assert (row.target, row.context, row.condition) == (None, None, None)
 
 
 def test_a_grid_may_be_a_workbook(tmp_path):

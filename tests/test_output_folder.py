@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 import hypothesis.strategies as st
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from support import ROOT, in_process
@@ -97,7 +98,7 @@ def test_a_commands_input_is_never_replaced(tmp_path):
     with pytest.raises(InputError, match="this command's input"):
         result.save(tmp_path, overwrite=True)
     with pytest.raises(InputError, match="this command's input"):
-        rsa_jax.simulate(file, seed=1, out=tmp_path, overwrite=True)
+        rsa_jax.simulate(rsa_jax.load(file, alpha=3), seed=1, out=tmp_path, overwrite=True)
     assert contents(tmp_path) == before
     chat = put(tmp_path, "study/trials/chat.csv", CHAT)
     with pytest.raises(InputError, match=r"chat\.csv is in the way"):
@@ -268,6 +269,23 @@ def test_a_changed_file_of_a_released_folder_is_not_ours(name, released):
     with pytest.raises(InputError, match="is in the way"):
         play(file.parents[name.count("/")], overwrite=True)
     assert file.read_bytes() == changed
+
+
+def test_edits_in_our_own_form_are_noticed_in_a_released_folder(released):
+    folder = released("format-1-run")
+    part, summary = folder / "trials" / "part-0000000.parquet", folder / "summary.csv"
+    pq.write_table(pq.read_table(part).slice(0, 12), part, compression="zstd")
+    with pytest.raises(InputError, match="trials/ has fewer rows"):
+        rsa_jax.open_result(folder)
+    with pytest.raises(InputError, match=r"\.parquet is in the way"):
+        play(folder, overwrite=True)
+    lines = summary.read_text().splitlines(keepends=True)
+    summary.write_text("".join(lines[:-1]))
+    with pytest.raises(InputError, match="cut short"):
+        rsa_jax.open_result(folder)
+    summary.write_text("".join([*lines, '"mine",1,1,0.5,0.1,5\n']))
+    with pytest.raises(InputError, match=r"summary\.csv is in the way"):
+        play(folder, overwrite=True)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """A user's model is computed as faithfully as a built-in one."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,14 +130,32 @@ def test_a_sparse_prior_with_a_fixed_site_against_importance_sampling():
     close(rsa_jax.predict(experiment, HEARD).lexicon, expected, 0.012)
 
 
+def test_a_prior_with_narrow_modes_against_importance_sampling():
+    def bimodal(world, params):
+        modes = dist.MixtureSameFamily(
+            dist.Categorical(np.array([0.2, 0.8])), dist.Normal(np.array([-3.0, 3]), 0.3)
+        )
+        return jax.nn.sigmoid(numpyro.sample("partner", modes.expand(world.shape)))
+
+    rng, shape = np.random.default_rng(0), (200_000, 2, 2)
+    fits = special.expit(rng.normal(rng.choice([-3, 3], shape, p=[0.2, 0.8]), 0.3))
+    speaker = (fits / fits.sum(2, keepdims=True)) ** 3
+    expected = np.average(fits, 0, speaker[:, 0, 1] / speaker[:, :, 1].sum(1))
+    experiment = rsa_jax.load("arbitrariness", prior=bimodal, learn_from="target", alpha=3, effort=8192)
+    close(rsa_jax.predict(experiment, HEARD[:1]).lexicon, expected, 0.025)
+
+
 def test_a_degenerate_sample_gives_no_numbers(monkeypatch):
     thin = rsa_jax.load("arbitrariness", prior="beta", effort=2, learn_from="target")
     with pytest.raises(rsa_jax.ComputeError, match="degenerated"):
         rsa_jax.predict(thin, HEARD)
-    monkeypatch.setattr(particles, "MIXED", 1e9)
+    monkeypatch.setattr(particles, "propose", lambda _, __, latents, *more: (latents, jnp.nan))
     stuck = rsa_jax.load(thin, inference="particles", effort=50, blocks=3)
     swept = rsa_jax.sweep(stuck, {"alpha": [10]}, runs=2)
     assert "would not mix" in swept.diagnostics["status"][0] and swept.summary["mean"].isna().all()
+
+
+TOSSES = itertools.cycle([0, 0, 0, 1])
 
 
 def fits(world):
@@ -155,7 +175,7 @@ def subsampled(world, params):
         (subsampled, "subsampled"),
         (lambda world, params: handlers.seed(fits, 0)(world), "a seed of its own"),
         (lambda world, params: fits(world) * jax.random.uniform(numpyro.prng_key()), "prng_key"),
-        (lambda world, params: fits(world) * np.random.rand(), "something else each time"),
+        (lambda world, params: fits(world) * (0.5 + next(TOSSES) / 2), "something else each time"),
         (
             lambda world, _: numpyro.sample("partner", dist.Kumaraswamy(1, 0.05).expand(world.shape)),
             "very edge",

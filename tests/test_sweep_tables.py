@@ -78,8 +78,17 @@ def test_rows_are_crossed_with_the_experiments_own_grid(kind, mode, tmp_path):
 def test_rows_replace_an_own_axis_of_their_name():
     own = rsa_jax.load("reduction", grid={"alpha": [7, 8]})
     assert settings_of(own, {}, [{"alpha": 1}]).to_dict("list") == {"alpha": [1]}
+    rows = with_grid(own, {"bias": [0, 0.1]}, [{"depth": 1}])
+    assert settings_of(rows, {"alpha": [3]}).to_numpy().tolist() == [[1, 0, 3], [1, 0.1, 3]]
     with pytest.raises(rsa_jax.InputError, match="row 2 has the names"):
         settings_of(own, {}, [{"alpha": 1}, {"bias": 0}])
+
+
+def test_close_values_get_different_labels():
+    summary = pd.DataFrame(
+        {"alpha": [1.0, 1.0000002], "measure": "m", "episode": 1, "block": 1, "mean": 0, "se": 0}
+    )
+    assert plot_sweep(summary).axes[0].get_legend_handles_labels()[1] == ["alpha = 1", "alpha = 1.0000002"]
 
 
 def test_the_curves_of_a_panel_share_their_axis():

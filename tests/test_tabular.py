@@ -130,6 +130,7 @@ def test_a_workbook_reads_as_its_csv_file_would(tmp_path):
         [2, "#REF!", False, None],
     ):
         book.active.append(row)
+    book.create_sheet("old", 0).sheet_state = "hidden"
     book.active = book.create_sheet("notes")
     book.save(tmp_path / "book.xlsx")
     table = read_table(tmp_path / "book.xlsx", expected=["game", "text"], r_missing=True)

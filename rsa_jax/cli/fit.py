@@ -91,7 +91,7 @@ def fit(
         from rsa_jax.fitting.result import fit_folder, input_files
 
     warnings.simplefilter("ignore", estimation.ConvergenceWarning)
-    folder_at = partial(fit_folder, overwrite=overwrite, inputs=input_files(experiment, data))
+    folder_at = partial(fit_folder, overwrite=overwrite, inputs=input_files(loaded, data))
     with folder_at(out) if out else default_folder(f"{loaded.name}-fit", folder_at) as folder:
         result = estimation.fit(
             loaded,

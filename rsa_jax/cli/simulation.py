@@ -45,7 +45,7 @@ def run(
 ) -> None:
     """Simulate an experiment, and write its summary, trials and figure."""
     loaded = load_changed(experiment, changes, runs=runs, seed=seed, exact=exact or None)
-    _execute(experiment, loaded, not loaded.grid, False, out, overwrite, None)
+    _execute(loaded, not loaded.grid, False, out, overwrite, None)
 
 
 def sweep(
@@ -76,11 +76,10 @@ def sweep(
         raise InputError("nothing to sweep; give --grid NAME=VALUES or --grid-file CSV")
     for name in loaded.grid.keys() & assignments("--set", changes).keys():
         raise InputError(f"{name} is both set and swept")
-    _execute(experiment, loaded, keep_trials, keep_runs, out, overwrite, scheduler)
+    _execute(loaded, keep_trials, keep_runs, out, overwrite, scheduler)
 
 
 def _execute(
-    source: str,
     experiment: "Experiment",
     trials: bool,
     runs: bool,
@@ -89,7 +88,6 @@ def _execute(
     scheduler: str | None,
 ) -> None:
     from rsa_jax.experiment.grid import expand
-    from rsa_jax.experiment.loading import source_files
 
     settings = expand(experiment)  # Refuses a bad grid before JAX is imported.
     with starting():
@@ -98,7 +96,7 @@ def _execute(
         from rsa_jax.runner.job import Job
 
     job, saved = Job(experiment, settings), saved_tables(experiment, trials, runs)
-    folder_at = partial(job_folder, job, saved, overwrite=overwrite, inputs=source_files(source))
+    folder_at = partial(job_folder, job, saved, overwrite=overwrite)
     name = experiment.name + "-sweep" * bool(experiment.grid)
     folder = folder_at(out) if out else default_folder(name, folder_at)
     _report(result_in(folder, job, saved, scheduler, None))

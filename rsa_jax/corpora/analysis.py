@@ -98,6 +98,8 @@ def analyze(
     and clauses, with spaCy. `content_words_only` leaves English function words out of overlap and
     alignment. `permutations=0` skips the entropy test. Other options go to `read_corpus`.
     """
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"analyze takes the path of a file or folder, not a {type(path).__name__}")
     if permutations < 0 or seed < 0:
         raise InputError(f"permutations and seed cannot be negative, but are {permutations} and {seed}")
     limits.PERMUTATIONS.check(permutations)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from rsa_jax.errors import InputError
+from rsa_jax.text import SPREADSHEET_ERRORS
 
 TRIAL_COLUMNS = (
     "run",
@@ -90,6 +91,10 @@ def assemble(
     messages = report.drop(messages, is_excluded, "messages of excluded trials")
     messages = report.drop(messages, messages["irrelevant"], "messages marked as irrelevant")
     messages = report.drop(messages, messages["utterance"].isna(), MISSING_MESSAGES)
+    is_error = messages["utterance"].isin(SPREADSHEET_ERRORS)
+    messages = report.drop(
+        messages, is_error, "messages that a spreadsheet turned into an error, such as #NAME?"
+    )
     messages = report.drop(messages, messages["utterance"] == "", "messages without text")
     if not (messages["role"] == "speaker").any():
         reasons = "".join(f"; left out {number:,} {reason}" for reason, number in report.left_out.items())

@@ -5,9 +5,11 @@ import importlib
 import inspect
 import sys
 import sysconfig
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial, reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -20,6 +22,8 @@ from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment, is_code
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 #: These are never a user's own, even where they are installed from a checkout.
 LIBRARIES = ("rsa_jax", "jax", "jaxlib", "numpy", "numpyro")
+#: Python has one path and one table of modules for all threads.
+_IMPORTING = threading.RLock()
 
 
 class UserCode(NamedTuple):
@@ -40,6 +44,18 @@ class UserCode(NamedTuple):
         return experiment.model_copy(update=changes | {"measures": tuple(map(function, experiment.measures))})
 
 
+@dataclass(frozen=True, eq=False)
+class _Named:
+    """A function that a file names. An import within it finds the same modules as one above it."""
+
+    func: Callable[..., Any]
+    folders: list[str]
+
+    def __call__(self, *arguments: Any) -> Any:
+        with _IMPORTING, _fresh_imports(self.folders, []):
+            return self.func(*arguments)
+
+
 def functions(experiment: Experiment) -> list[Any]:
     """Every function, or name of one, that the experiment uses or sweeps."""
     values = [getattr(experiment, name) for name in FUNCTION_KEYS] + list(experiment.measures)
@@ -52,8 +68,10 @@ def import_user_code(experiment: Experiment) -> UserCode:
     given = functions(experiment)
     names = list(dict.fromkeys(each for each in given if isinstance(each, str)))
     folders = [str(Path(each).resolve()) for each in (experiment.code_folder or ".", ".")] if names else []
-    with _fresh_imports(folders, names) as imported:
-        by_name = {name: _resolve(name) for name in names}
+    if names:
+        importlib.invalidate_caches()
+    with _IMPORTING, _fresh_imports(folders, names) as imported:
+        by_name: dict[str, Callable[..., Any]] = {name: _Named(_resolve(name), folders) for name in names}
     found = [by_name[value] if isinstance(value, str) else value for value in given]
     digest = hashlib.sha256()
     for module in [*imported, *(sys.modules.get(definition(each).__module__) for each in found)]:
@@ -64,7 +82,7 @@ def import_user_code(experiment: Experiment) -> UserCode:
 
 def definition(function: Any) -> Any:
     """The function or class whose code a callable runs."""
-    while isinstance(function, partial):
+    while isinstance(function, partial | _Named):
         function = function.func
     return function if hasattr(function, "__qualname__") else type(function)
 
@@ -129,10 +147,9 @@ def _fresh_imports(folders: list[str], names: list[str]) -> Iterator[list[Module
     Gives the list that will hold them. Modules that the user has imported stay as Python has them.
     """
     imported: list[ModuleType] = []
-    if not names:
+    if not folders:
         yield imported
         return
-    importlib.invalidate_caches()
     packages = {name.partition(":")[0].partition(".")[0] for name in names}
     shadowed = {package for package in packages if _is_another_file(package, folders)}
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in shadowed}

@@ -46,8 +46,9 @@ def read_design(
 
 
 def _parse(cells: dict[Any, Any], listed: Collection[str], everyone: set[str]) -> dict[str, Any]:
-    # An object or a listed agent may be called NA, so the name stays until it is judged.
-    row = {column: "NA" if pd.isna(cell) else cell for column, cell in cells.items() if cell != ""}
+    row = {column: cell for column, cell in cells.items() if not pd.isna(cell) and cell != ""}
+    # A listed agent may be called NA, so that name stays until it is judged.
+    row |= {column: "NA" for column in REQUIRED if pd.isna(cells[column])}
     for column in REQUIRED:
         if column not in row:
             raise InputError(f"{column} is blank")

@@ -6,7 +6,7 @@ Such files need no header, so a first row or a first column can be in doubt. The
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -157,7 +157,7 @@ def _check_without_header(rows: list[Row], by_networkx: bool, path: Path) -> Non
                 f"{path}, line {row.line}: cannot tell which of {shown(row.cells)} are the agents; "
                 + ADD_HEADER
             )
-    if not by_networkx and _may_have_row_numbers(rows):
+    if _may_have_row_numbers(rows) and not (by_networkx and _is_weighted_path(rows)):
         raise InputError(
             f"{path}: the first column could be row numbers or agents; "
             "give each column a heading, such as from,to,weight"
@@ -168,11 +168,21 @@ def _check_without_header(rows: list[Row], by_networkx: bool, path: Path) -> Non
 
 
 def _may_have_row_numbers(rows: list[Row]) -> bool:
-    """Whether the first column counts the rows, and the next two would also make edges."""
+    """Whether the first column rises from row to row, and the next two would also make edges."""
     firsts = [row.cells[0] for row in rows]
-    counts = any(firsts == [str(start + at) for at in range(len(rows))] for start in (0, 1))
+    counts = all(map(str.isdecimal, firsts)) and all(
+        float(one) < float(after) for one, after in pairwise(firsts)
+    )
     ends = [[agent_name(text, ()) for text in row.cells[1:3]] for row in rows]
     return counts and all(len(set(pair)) == 2 and pair[1].isdecimal() for pair in ends)
+
+
+def _is_weighted_path(rows: list[Row]) -> bool:
+    """Whether the first two columns form a chain, as networkx writes a path, and the next two do not."""
+    first, second = (
+        all(one.cells[at + 1] == after.cells[at] for one, after in pairwise(rows)) for at in (0, 1)
+    )
+    return len(rows) == 1 or (first and not second)
 
 
 def _check_hashes(rows: list[Row], path: Path) -> None:

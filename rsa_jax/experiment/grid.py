@@ -120,7 +120,7 @@ def with_grid(experiment: Experiment, axes: Mapping[str, Any], rows: Any = None)
     # Each factor is a table of rows, and the grid is their product.
     factors = [given] if given else []
     if experiment.grid_mode == "rows":
-        factors += [experiment.grid] if experiment.grid else []
+        factors.append(_without(experiment.grid, {*given, *grid}))
     else:
         factors += [{name: own} for name, own in experiment.grid.items() if name not in given | grid]
     factors += [{name: values} for name, values in grid.items()]
@@ -164,6 +164,16 @@ def _columns(rows: Any, experiment: Experiment) -> tuple[dict[str, Any], list[st
     if not columns:
         raise InputError("the grid has no settings")
     return columns, []
+
+
+def _without(rows: Mapping[str, Sequence[Any]], names: set[str]) -> dict[str, Sequence[Any]]:
+    """The rows without these columns, and without the repeats that this leaves."""
+    kept = {name: values for name, values in rows.items() if name not in names}
+    if len(kept) == len(rows):
+        return kept
+    _row_count(kept)
+    distinct = {repr(row): row for row in zip(*kept.values(), strict=True)}
+    return dict(zip(kept, zip(*distinct.values(), strict=True), strict=False))
 
 
 def _crossed(factors: Sequence[Mapping[str, Sequence[Any]]]) -> dict[str, tuple[Any, ...]]:
@@ -262,6 +272,8 @@ def _levels_and_codes(experiment: Experiment) -> tuple[dict[str, list[Any]], dic
         limits.STRUCTURES.check(math.prod(map(len, structural)))
     levels, codes = {}, {}
     for name, values in experiment.grid.items():
+        if isinstance(experiment.parameters.get(name), list):
+            raise InputError(f"grid: {name} is an array, and cannot be swept; sweep a number that scales it")
         if name in UNSWEEPABLE:
             raise InputError(f"grid: {name} cannot be swept")
         if name not in _sweepable(experiment):

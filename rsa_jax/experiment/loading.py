@@ -16,7 +16,7 @@ from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.checks import REINFORCEMENT_PARAMETERS, applies, check
 from rsa_jax.experiment.code import functions, reference, references
 from rsa_jax.experiment.networks import embed_network
-from rsa_jax.experiment.schema import Experiment
+from rsa_jax.experiment.schema import Experiment, Origin
 from rsa_jax.text import read_text, shown
 
 PRESETS = Path(__file__).with_name("presets")
@@ -45,9 +45,10 @@ def presets() -> dict[str, str]:
 def load(source: str | Path | Experiment, /, **changes: Any) -> Experiment:
     """A preset, a TOML file or another experiment, with any keys changed."""
     if isinstance(source, Experiment):
-        values, rows = dict(source), None
+        values, rows, origin = dict(source), None, source._origin
     else:
         path = _locate(source)
+        origin = Origin(path.resolve())
         values = {"name": path.stem} | read_toml(path)
         values.pop("provenance", None)
         rows = embed_network(values, dict(values), path.parent)
@@ -56,16 +57,12 @@ def load(source: str | Path | Experiment, /, **changes: Any) -> Experiment:
     check_value(changes)
     apply_changes(values, changes)
     experiment = build(values, embed_network(values, changes, Path()) or rows)
+    experiment._origin = origin
     if not experiment.grid:
         for name in changes:
             if not applies(experiment, name):
                 raise InputError(f"{name} has no effect in this experiment")
     return experiment
-
-
-def source_files(source: str | Path | Experiment) -> list[Path]:
-    """The file, if any, that `load` reads this source from."""
-    return [] if isinstance(source, Experiment) else [_locate(source)]
 
 
 def check_value(value: Any, depth: int = 0) -> None:

@@ -1,6 +1,8 @@
 """Every key of an experiment file, with its type, range and default."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
@@ -57,6 +59,13 @@ class DesignRow(Strict):
     target: Name | None = None
     context: Names | None = None
     condition: Label | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file that an experiment was loaded from, which has no bearing on whether two are equal."""
+
+    file: Path | None = field(default=None, compare=False)
 
 
 def key(default: Any, description: str) -> Any:
@@ -150,6 +159,12 @@ class Experiment(Strict):
     parameters: dict[Name, Number | list[Any]] = key({}, "numbers or arrays for your own code")
     vary: dict[Name, Variation] = key({}, "parameters that differ between agents")
     grid: dict[Name, tuple[Any, ...]] = key({}, "the values to sweep")
+    _origin: Origin = Origin()
+
+    @property
+    def source_files(self) -> list[Path]:
+        """The file, if any, that it was loaded from. Running it must not replace that."""
+        return [self._origin.file] if self._origin.file else []
 
     def numbers(self) -> dict[str, Any]:
         """The parameters that model functions receive."""

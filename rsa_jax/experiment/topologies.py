@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.society import Society
 
@@ -191,6 +192,7 @@ def topology_of(experiment: Experiment) -> Topology:
 def _check_degree(degree: int, society: Society) -> None:
     if degree >= len(society.agents):
         raise InputError(f"degree = {degree} needs more than {len(society.agents)} agents")
+    limits.EDGES.check(len(society.agents) * degree // 2)
 
 
 def _greatest_degree(pairs: Iterable[tuple[str, str]]) -> int:

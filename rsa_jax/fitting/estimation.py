@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting import posterior
@@ -139,7 +140,7 @@ def fit(
         diagnostics,
         compared,
         likelihood.rung,
-        input_files(experiment, data),
+        input_files(model.experiment, data),
     )
 
 
@@ -155,6 +156,7 @@ def _check_request(model: Model, method: str | None, grid: Any, priors: Any, dra
     for name, value, least in (("draws", draws, 10), ("steps", steps, 1)):
         if not isinstance(value, int) or value < least:
             raise InputError(f"{name} = {value!r} must be a whole number from {least} up")
+    limits.DRAWS.check(draws)
 
 
 def _maximum(likelihood: Likelihood, steps: int) -> tuple[Peak, list[Estimate]]:

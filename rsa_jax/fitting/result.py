@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rsa_jax.experiment.loading import load, source_files
+from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting.likelihood import Likelihood, Scores
 from rsa_jax.fitting.model import LAPSE, Model
@@ -38,11 +38,11 @@ def fit_folder(path: str | Path, overwrite: bool, inputs: tuple[Path, ...]) -> O
     return OutputFolder(path, names, overwrite, inputs=inputs)
 
 
-def input_files(experiment: str | Path | Experiment, data: Data) -> tuple[Path, ...]:
+def input_files(experiment: Experiment, data: Data) -> tuple[Path, ...]:
     files = data.source.files if isinstance(data, Result) else []
     if isinstance(data, str | Path):
         files = [Path(data), *Path(data).glob("*.parquet"), *Path(data).glob("trials/*.parquet")]
-    return tuple(file.resolve() for file in [*source_files(experiment), *files])
+    return tuple(file.resolve() for file in [*experiment.source_files, *files])
 
 
 def trials_table(likelihood: Likelihood, scores: Scores) -> pd.DataFrame:

@@ -30,6 +30,9 @@ MOST_STEPS = 40
 #: Moves go on until samples have travelled this mean squared distance, in the posterior's sds.
 MIXED = 1.0
 MOST_MOVES = 16
+#: The effective size reported for samples that move only a little, as within narrow modes. It earns the
+#: run more effort.
+SLUGGISH_ESS = 3.0
 ACCEPTED = 0.8
 #: Samples drawn under evidence that has since faded this far miss what it ruled out.
 STALE = 0.6
@@ -195,5 +198,7 @@ class Particles(Sampled):
             move,
             (start, change, jnp.array(0.0), 0),
         )
+        ess = jnp.where(travelled < MIXED / 30, jnp.minimum(memory.ess, SLUGGISH_ESS), memory.ess)
         # Samples that would not move are still copies, whatever their weights say.
-        return memory._replace(ess=jnp.where(travelled < MIXED / 30, 0.0, memory.ess)), change
+        stuck = (memory.latents == start.latents).all(axis=0).mean() > 0.5
+        return memory._replace(ess=jnp.where(stuck, 0.0, ess)), change

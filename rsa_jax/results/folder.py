@@ -191,7 +191,7 @@ class OutputFolder:
         try:
             yield
         except OSError as error:
-            again = "; the same command resumes" if self.fingerprint else ""
+            again = "; the same command resumes" if self.fingerprint and os.path.isdir(self.staging) else ""
             raise InputError(f"cannot write to {self.path}: {error.strerror or error}{again}") from error
 
 

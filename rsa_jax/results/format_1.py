@@ -1,10 +1,13 @@
 """Folders in format 1 have no manifest. Their provenance says which files we wrote, and in what form."""
 
 import io
+import math
+import re
 import struct
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +22,14 @@ TRIAL_COLUMNS = frozenset(
     """run episode block trial phase speaker listener target utterance response length correct context
     condition speaker_community listener_community p_utterance p_response""".split()  # noqa: SIM905
 )
+SUMMARY_COLUMNS = {"measure", "episode", "block", "mean", "se", "n", "status"}
 PARTS = "part-" + "[0-9]" * 7 + ".parquet"
+#: The built-in measures, which are the only ones in the summary of an experiment without code.
+MEASURES = re.compile(
+    r"length|accuracy|reduction|jump|generalisation|(in|out)_group_(length|accuracy)|out_minus_in|membership"
+    r"|alignment_(within|across)_(pairs|communities)|commonest_share|conventions|(time_to_)?consensus"
+    r"|(own|their)_convention_(within|across)"
+)
 #: Figures were a whole number of panels wide, each of this many pixels.
 PANEL_WIDTH = 690
 
@@ -46,14 +56,13 @@ def inferred_manifest(folder: Path) -> Manifest:
         tables |= {"beliefs": "meaning"} if "beliefs" in experiment.get("record", ()) else {}
         tables |= {"agents": "community"} if "vary" in experiment else {}
         checks = {
-            main: partial(_is_our_csv, {"measure", "episode", "block", "mean", "se", "n"}),
-            "diagnostics.csv": partial(_is_our_csv, {"status", "engine", "effort"}),
+            main: partial(_is_our_summary, experiment),
+            "diagnostics.csv": partial(_is_our_diagnostics, experiment),
         }
     checks |= {"figure.png": _is_our_figure, "experiment.toml": _is_our_experiment}
-    compression = "SNAPPY" if provenance["rsa_jax"] == "0.1.0" else "ZSTD"
     for table, column in tables.items():
         for file in sorted((folder / table).glob(PARTS)):
-            checks[f"{table}/{file.name}"] = partial(_is_our_part, column, compression)
+            checks[f"{table}/{file.name}"] = partial(_is_our_part, column, provenance["rsa_jax"])
     names = [name for name, is_ours in checks.items() if _passes(is_ours, folder / name)]
     # An experiment.toml with no results beside it is a user's copy.
     if names == ["experiment.toml"]:
@@ -74,12 +83,29 @@ def _is_our_csv(columns: set[str], file: Path) -> bool:
     return columns <= set(table) and again.getvalue() == file.read_bytes()
 
 
-def _is_our_part(column: str, compression: str, file: Path) -> bool:
+def _is_our_summary(experiment: dict[str, Any], file: Path) -> bool:
+    if not _is_our_csv(SUMMARY_COLUMNS - {"status"}, file):
+        return False
+    summary, has_code = read_written_csv(file), any(":" in each for each in experiment.get("measures", ()))
+    known = has_code or all(MEASURES.fullmatch(str(name)) for name in summary["measure"].unique())
+    return known and set(summary) <= {*experiment.get("grid", ()), *SUMMARY_COLUMNS}
+
+
+def _is_our_diagnostics(experiment: dict[str, Any], file: Path) -> bool:
+    sizes = [len(values) for values in experiment.get("grid", {}).values()]
+    settings = max(sizes, default=1) if experiment.get("grid_mode") == "rows" else math.prod(sizes)
+    return _is_our_csv({"status", "engine", "effort"}, file) and len(read_written_csv(file)) == settings
+
+
+def _is_our_part(column: str, version: str, file: Path) -> bool:
     metadata = pq.read_metadata(file)
-    return {"run", column} <= set(metadata.schema.names) and all(
-        metadata.row_group(group).column(0).compression == compression
-        for group in range(metadata.num_row_groups)
-    )
+    if not {"run", column} <= set(metadata.schema.names):
+        return False
+    # From 0.2.0 on only `run` had statistics, whereas other writers give them to every column.
+    chunks = [
+        metadata.row_group(group).column(metadata.num_columns - 1) for group in range(metadata.num_row_groups)
+    ]
+    return version == "0.1.0" or all(each.compression == "ZSTD" and not each.is_stats_set for each in chunks)
 
 
 def _is_our_figure(file: Path) -> bool:

@@ -56,4 +56,6 @@ def read_manifest(folder: Path) -> Manifest | None:
             return Manifest(files, values["fingerprint"], values["finished"])
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         pass
-    raise InputError(f"{path} is damaged; without that file, the folder opens unchecked")
+    raise InputError(
+        f"{path} is damaged, so no file there can be replaced; remove it to open the folder unchecked"
+    )

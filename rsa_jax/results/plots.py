@@ -1,7 +1,7 @@
 """Figures of a summary: curves with 95% intervals, and heat maps of a sweep."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -105,8 +105,9 @@ def plot_summary(summary: pd.DataFrame, title: str | None = None, by: Sequence[s
     """A panel for each measure, a line for each value of `by[0]`, and a row for each value of `by[1]`."""
     by = swept_columns(summary) if by is None else list(by)
     measures = [name for name in dict.fromkeys(summary["measure"]) if name != "out_group_length"]
+    labels = {name: _labels(summary[name].unique().tolist()) for name in by}
     facets = (
-        [(f"{by[1]} = {_shown(value)}", own) for value, own in summary.groupby(by[1], sort=False)]
+        [(f"{by[1]} = {labels[by[1]][value]}", own) for value, own in summary.groupby(by[1], sort=False)]
         if len(by) > 1
         else [("", summary)]
     )
@@ -123,7 +124,7 @@ def plot_summary(summary: pd.DataFrame, title: str | None = None, by: Sequence[s
                 rows = facet[facet[by[0]] == value] if by else facet
                 style: dict[str, Any] = {
                     "color": colours[number % len(colours)],
-                    "label": f"{by[0]} = {_shown(value)}" if by else None,
+                    "label": f"{by[0]} = {labels[by[0]][value]}" if by else None,
                 }
                 if name not in set(rows["measure"]):
                     continue
@@ -151,7 +152,10 @@ def draw_heat_map(ax: Axes, rows: pd.DataFrame, x: str, y: str, label: str, **st
     image = ax.imshow(grid, origin="lower", aspect="auto", **style)
     for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
         ticks = range(0, len(values), -(-len(values) // 7))
-        axis.set_ticks(list(ticks), [_shown(values[tick]) for tick in ticks], fontsize=9)
+        labels = list(_labels(values[ticks].tolist()).values())
+        is_crowded = axis is ax.xaxis and sum(map(len, labels)) > 28
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if is_crowded else {}
+        axis.set_ticks(list(ticks), labels, fontsize=9, **slant)
     ax.set(xlabel=x, ylabel=y)
     ax.figure.colorbar(image, ax=ax, label=label)
 
@@ -227,5 +231,12 @@ def _plot_last_values(final: pd.DataFrame, title: str | None, by: Sequence[str])
     return figure
 
 
-def _shown(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def _labels(values: Collection[Any]) -> dict[Any, str]:
+    """Each value as text, with as few digits as tell them apart."""
+    for digits in range(6, 18):
+        labels = {
+            value: f"{value:.{digits}g}" if isinstance(value, float) else str(value) for value in values
+        }
+        if len(set(labels.values())) == len(labels):
+            break
+    return labels

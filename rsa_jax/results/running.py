@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from rsa_jax.experiment.grid import expand, with_grid
-from rsa_jax.experiment.loading import load, source_files
+from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.results import storage
 from rsa_jax.results.folder import OutputFolder
@@ -35,7 +35,7 @@ def simulate(
     """Play an experiment. With `out`, everything is written to that folder as it is computed."""
     loaded = _configured(experiment, runs, seed, exact)
     saved = saved_tables(loaded, trials=not loaded.grid, runs=False)
-    return _execute(loaded, saved, out, overwrite, source_files(experiment), scheduler, progress)
+    return _execute(loaded, saved, out, overwrite, scheduler, progress)
 
 
 def sweep(
@@ -60,7 +60,7 @@ def sweep(
     loaded = _configured(experiment, runs, seed, exact)
     loaded = with_grid(loaded, grid) if isinstance(grid, Mapping) else with_grid(loaded, {}, grid)
     saved = saved_tables(loaded, keep_trials, keep_runs)
-    return _execute(loaded, saved, out, overwrite, source_files(experiment), scheduler, progress)
+    return _execute(loaded, saved, out, overwrite, scheduler, progress)
 
 
 def saved_tables(experiment: Experiment, trials: bool, runs: bool) -> list[str]:
@@ -92,14 +92,13 @@ def _execute(
     saved: list[str],
     out: str | Path | None,
     overwrite: bool,
-    inputs: list[Path],
     scheduler: Any,
     progress: bool | None,
 ) -> Result:
     job = Job(experiment, expand(experiment, in_memory=out is None))
     if out is None:
         return Result(experiment, storage.provenance(), PlayedTables(job, saved, scheduler, progress))
-    result = result_in(job_folder(job, saved, out, overwrite, inputs), job, saved, scheduler, progress)
+    result = result_in(job_folder(job, saved, out, overwrite), job, saved, scheduler, progress)
     if result.reused:
         logging.getLogger("rsa_jax").warning("reused the finished results in %s", out)
     return result

@@ -114,7 +114,7 @@ def _files_as_found(folder: Path) -> tuple[FileRecord, ...]:
         raise _lost(folder, "diagnostics.csv is missing")
     parts = {name: sorted(file.name for file in (folder / name).glob("part-*.parquet")) for name in DETAILS}
     summary = read_written_csv(folder / "summary.csv")
-    if "n" not in summary:
+    if not {"measure", "n"} <= set(summary):
         raise _no_result(folder, unfinished=False)
     # A sweep's summary has a status, and only a sweep or exact curves may go without details.
     required = ["trials", "runs"] if "status" not in summary and summary["n"].any() else []
@@ -124,8 +124,20 @@ def _files_as_found(folder: Path) -> tuple[FileRecord, ...]:
             raise _lost(folder, f"{name}/ is missing")
         for part in sorted(every_part - set(own)) if own or name == "runs" else ():
             raise _lost(folder, f"{name}/{part} is missing")
-    if every_part and sum(_count_rows(folder / "runs" / part) for part in every_part) < summary["n"].sum():
-        raise _lost(folder, "runs/ has fewer runs than the summary")
+    rows = {
+        name: sum(_count_rows(folder / name / part) for part in own) for name, own in parts.items() if own
+    }
+    # Each setting that was computed has one stretch of rows for its accuracy.
+    starts = summary["measure"].ne(summary["measure"].shift())
+    computed = (read_written_csv(folder / "diagnostics.csv")["status"] == "ok").sum()
+    if (starts & (summary["measure"] == "accuracy")).sum() < computed or rows.get("runs", 0) > summary[
+        "n"
+    ].sum():
+        raise _lost(folder, "summary.csv is cut short")
+    least = {"runs": summary["n"].sum(), "trials": summary.loc[summary["measure"] == "length", "n"].sum()}
+    for name in least.keys() & rows.keys():
+        if rows[name] < least[name]:
+            raise _lost(folder, f"{name}/ has fewer rows than the summary needs")
     names = ["summary.csv", "diagnostics.csv", "experiment.toml"]
     names += [f"{name}/{part}" for name, own in parts.items() for part in own]
     return tuple(FileRecord.of(name, folder / name) for name in names)
@@ -145,4 +157,7 @@ def _no_result(folder: Path, unfinished: bool) -> InputError:
 
 
 def _lost(folder: Path, what: str) -> InputError:
-    return InputError(f"{folder} has lost part of its data: {what}; the command that wrote it restores it")
+    option = "" if (folder / MANIFEST).exists() else ", given --overwrite"
+    return InputError(
+        f"{folder} has lost part of its data: {what}; the command that wrote it restores it{option}"
+    )

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,7 @@ from rsa_jax.runner.shards import Computed, Shard, compute
 from rsa_jax.versions import source_checksum
 
 
-def job_folder(
-    job: Job, saved: list[str], path: str | Path, overwrite: bool, inputs: Iterable[Path]
-) -> OutputFolder:
+def job_folder(job: Job, saved: list[str], path: str | Path, overwrite: bool) -> OutputFolder:
     """The job's folder, with a fingerprint of all that we can know to change its files."""
     parts = [
         to_toml(job.experiment, storage.provenance()),
@@ -40,7 +38,9 @@ def job_folder(
         jax.default_prng_impl.value,
     ]
     fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-    return OutputFolder(path, [*storage.RESULT_FILES, *saved], overwrite, fingerprint, inputs)
+    return OutputFolder(
+        path, [*storage.RESULT_FILES, *saved], overwrite, fingerprint, job.experiment.source_files
+    )
 
 
 def can_reuse(job: Job, folder: OutputFolder) -> bool:

@@ -40,7 +40,7 @@ class Cluster:
                 if self._owns_client
                 else scheduler
             )
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"the scheduler at {scheduler} does not answer: {error}") from None
         self._losses = (
             distributed.KilledWorker,

@@ -59,7 +59,7 @@ def with_measures(games: Games, measures: tuple[Any, ...]) -> Games:
             for own, values in (found if isinstance(found, Mapping) else {name: found}).items():
                 if own in measured:
                     raise InputError(f"two measures are named {own!r}")
-                measured[str(own)] = np.asarray(values, float)
+                measured[str(own)] = np.ma.asarray(values, float).filled(np.nan)
     return dataclasses.replace(games, measured=measured) if measured else games
 
 

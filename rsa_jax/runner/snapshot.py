@@ -8,10 +8,11 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import FunctionType
+from functools import cached_property, partial
+from types import FunctionType, SimpleNamespace
 from typing import Any, Self
 
 import cloudpickle
@@ -22,6 +23,7 @@ from rsa_jax.experiment.code import is_users
 
 #: cloudpickle has one registry of modules for all threads.
 _REGISTRY = threading.RLock()
+_SWAPPING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,33 @@ class Snapshot:
     def __call__(self, *arguments: Any) -> Any:
         precise = jax.enable_x64.value
         if precise not in self._copies:
-            self._copies[precise] = (
-                _Unpickler(self.pickled, self.shared).load() if self.pickled else self.shared[0]
-            )
-        return self._copies[precise](*arguments)
+            copy = _Unpickler(self.pickled, self.shared).load() if self.pickled else self.shared[0]
+            self._copies[precise] = copy
+        return self.guarded(self._copies[precise], *arguments)
+
+    def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call code that may reach the user's own globals, through a method of a shared class."""
+        with _SWAPPING, _arrays_as_views(self._shared_globals):
+            return function(*arguments)
+
+    @cached_property
+    def _shared_globals(self) -> list[dict[str, Any]]:
+        members = [member for each in self.shared if isinstance(each, type) for member in _members(each)]
+        functions = [each for each in (*members, *self.shared) if isinstance(each, FunctionType)]
+        own = [each.__globals__ for each in functions if _is_users_function(each)]
+        return list({id(namespace): namespace for namespace in own}.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.pickled, self.shared, self.checksum)
+        return type(self), (self.pickled, self.shared, self.checksum)
+
+
+class AgentSnapshot(Snapshot):
+    """Of a function that returns an agent, whose methods are the user's code too."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        agent = super().__call__(*arguments)
+        names = "start", "speak", "listen", "observe"
+        return SimpleNamespace(**{name: partial(self.guarded, getattr(agent, name)) for name in names})
 
 
 @contextmanager
@@ -87,24 +109,10 @@ class _Pickler(cloudpickle.Pickler):
         self.shared: list[Any] = []
 
     def persistent_id(self, value: Any) -> int | None:
-        if isinstance(value, _Shared):
-            value = value.original
-        elif not isinstance(value, type | jax.Array) or _is_users_rule(value):
+        if not isinstance(value, type | jax.Array):
             return None
         self.shared.append(value)
         return len(self.shared) - 1
-
-    def reducer_override(self, value: Any) -> Any:
-        if not _is_users_rule(value):
-            return super().reducer_override(value)
-        # A subclass takes copies of the arrays and methods. One that calls `super()` must stay where it is.
-        members = {
-            name: member
-            for name, member in vars(value).items()
-            if isinstance(member, np.ndarray) or (isinstance(member, FunctionType) and not member.__closure__)
-        }
-        members.pop("__getnewargs__", None)
-        return _subclass, (_Shared(value),), members, None, None, _set_members
 
 
 class _Unpickler(pickle.Unpickler):
@@ -116,23 +124,29 @@ class _Unpickler(pickle.Unpickler):
         return self.shared[place]
 
 
-@dataclass
-class _Shared:
-    original: type
+def _members(cls: type) -> list[Any]:
+    return [member for each in cls.__mro__ for member in vars(each).values()]
 
 
-def _is_users_rule(value: Any) -> bool:
-    """Whether this is a class of the user's whose instances are agents or functions."""
-    if not isinstance(value, type) or not {"speak", "__call__"} & vars(value).keys():
-        return False
-    module = sys.modules.get(value.__module__)
-    return module is None or value.__module__ == "__main__" or is_users(module)
+def _is_users_function(function: FunctionType) -> bool:
+    module = sys.modules.get(function.__module__)
+    return module is None or function.__module__ == "__main__" or is_users(module)
 
 
-def _subclass(original: type) -> type:
-    return type(original)(original.__name__, (original,), {"__module__": original.__module__})
-
-
-def _set_members(subclass: type, members: dict[str, Any]) -> None:
-    for name, member in members.items():
-        setattr(subclass, name, member)
+@contextmanager
+def _arrays_as_views(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """Within this, each array is a new view of itself, which JAX has never converted."""
+    swaps = [
+        (namespace, name, value, value.view())
+        for namespace in namespaces
+        for name, value in list(namespace.items())
+        if type(value) is np.ndarray
+    ]
+    for namespace, name, _, view in swaps:
+        namespace[name] = view
+    try:
+        yield
+    finally:
+        for namespace, name, array, view in swaps:
+            if namespace.get(name) is view:
+                namespace[name] = array

@@ -24,10 +24,12 @@ from rsa_jax.experiment.world import World
 from rsa_jax.inference.sites import trace_prior
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation, Tables, View
-from rsa_jax.runner.snapshot import Snapshot
+from rsa_jax.runner.snapshot import AgentSnapshot, Snapshot
 
 #: How many lexicons the example tables have; no other axis is likely to be as long.
 EXAMPLE_LEXICONS = 61
+#: A new function is traced this many more times, so that even a coin toss within it shows.
+RETRACES = 10
 
 
 class Example(NamedTuple):
@@ -61,14 +63,14 @@ def with_snapshots(experiment: Experiment, world: World) -> Experiment:
     used = FUNCTION_KEYS if experiment.agent == "rsa" else ("agent",)
     snapshots = {}
     for name in filter(experiment.is_code, used):
-        snapshot = Snapshot.of(getattr(experiment, name))
+        snapshot = (AgentSnapshot if name == "agent" else Snapshot).of(getattr(experiment, name))
         trace = partial(_trace, partial(EXERCISES[name], snapshot, world), _example(experiment, world))
         with blaming(name), jax.enable_x64(False):
             first = trace()
             checksum = _checksum(first)
             if _calls_python(first):
                 checksum = uuid.uuid4().hex
-            elif checksum not in _repeatable and _checksum(trace()) != checksum:
+            elif checksum not in _repeatable and any(_checksum(trace()) != checksum for _ in range(RETRACES)):
                 raise InputError(
                     f"the {name} function gives something else each time, and JAX would freeze one draw; "
                     "draw random numbers only with numpyro.sample, in a prior"
@@ -78,7 +80,7 @@ def with_snapshots(experiment: Experiment, world: World) -> Experiment:
     return experiment.model_copy(update=snapshots)
 
 
-#: The checksums that two traces have agreed on.
+#: The checksums that repeated traces have agreed on.
 _repeatable: set[str] = set()
 
 
@@ -173,6 +175,10 @@ def _checksum(trace: tuple[Any, Any]) -> str:
         variables = [*(variable for step in jaxpr.eqns for variable in step.invars), *_open(jaxpr).outvars]
         literals = [variable.val for variable in variables if isinstance(variable, Literal)]
         for constant in [*getattr(jaxpr, "consts", ()), *literals]:
+            if isinstance(constant, jax.core.Tracer):
+                raise ValueError(
+                    "it keeps a JAX array from one call to the next; cache a NumPy array instead"
+                )
             is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
             digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     return digest.hexdigest()
