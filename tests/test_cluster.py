@@ -60,7 +60,8 @@ def test_a_worker_with_another_version_is_refused(monkeypatch):
         rsa_jax.simulate("arbitrariness", runs=20, scheduler=cluster)
 
 
-def test_a_scheduler_that_does_not_answer():
+def test_a_scheduler_that_does_not_answer(monkeypatch):
+    monkeypatch.setattr(clusters, "CONNECT_SECONDS", 0.5)
     with socket.socket() as reserved, pytest.raises(rsa_jax.InputError, match="does not answer"):
         reserved.bind(("127.0.0.1", 0))
         sweep(f"tcp://127.0.0.1:{reserved.getsockname()[1]}")

@@ -21,7 +21,7 @@ LONG = [
     "sweep",
     "chai-reduction",
     "--grid",
-    "alpha=1:30:120",
+    "alpha=1:30:70",
     "--grid",
     "cost_weight=0:0.6:60",
     "--runs",

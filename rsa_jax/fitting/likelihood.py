@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from rsa_jax.game.loop import Game
 from rsa_jax.game.schedule import Schedule
 from rsa_jax.inference.filtering import GaussianFilter
 from rsa_jax.model.logspace import IMPOSSIBLE
+from rsa_jax.runner.compiling import compiled
 from rsa_jax.runner.methods import Method, choose_methods
 from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.preflight import try_user_code
@@ -53,6 +54,9 @@ class Kernel(NamedTuple):
 
     def __call__(self, numbers: Mapping[str, Array], played: Played, seed: Array) -> Forecast:
         return self.replayer.games(numbers, numbers[LAPSE] * self.lapses, played, seed)
+
+    def with_slopes(self, free: tuple[str, ...]) -> Callable[..., tuple[Forecast, Array]]:
+        return compiled(_with_slopes, self, free)
 
 
 class Scores(NamedTuple):
@@ -128,7 +132,7 @@ class Likelihood:
             numbers = _floats(self.model.setting(values))
             key = seed_key(self.seed)
             chunks = self.chunks(self.method, games)
-            parts = [_with_slopes(self.kernel, free, numbers, chunk, key) for chunk in chunks]
+            parts = [self.kernel.with_slopes(free)(numbers, chunk, key) for chunk in chunks]
             forecast, slopes = self._by_record(parts, games)
         return Scores(
             forecast._replace(log_chances=np.where(self.scored, forecast.log_chances, 0.0)),
@@ -259,7 +263,6 @@ class Likelihood:
         return jax.tree.map(gather, *jax.device_get(parts))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 def _with_slopes(
     kernel: Kernel, free: tuple[str, ...], numbers: dict[str, Array], played: Played, seed: Array
 ) -> tuple[Forecast, Array]:
@@ -276,13 +279,12 @@ def _with_slopes(
 
 def _over_settings(kernel: Kernel, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
     if len(numbers[LAPSE]) > 1:
-        return _side_by_side(kernel, numbers, played, seed)
+        return compiled(_side_by_side, kernel)(numbers, played, seed)
     # A lone setting shares its compilation with `scores`.
     alone = _floats({name: values[0] for name, values in numbers.items()})
-    return _with_slopes(kernel, (), alone, played, seed)[0].log_chances[None]
+    return kernel.with_slopes(())(alone, played, seed)[0].log_chances[None]
 
 
-@partial(jax.jit, static_argnums=0)
 def _side_by_side(kernel: Kernel, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
     return jax.vmap(lambda own: kernel(own, played, seed).log_chances)(numbers)
 

@@ -89,7 +89,7 @@ class Loop:
             archive = jax.tree.map(lambda each: jnp.repeat(each[:, None], game.archived_partners, 1), blank)
         slots, first_met = _acquaintance(game.horizon, pairs, self._count_agents())
         episodes = _Episode(jnp.arange(len(pairs)), pairs, slots, first_met, self.script.trials)
-        (minds, _), trials = jax.lax.scan(self._play_episode, (minds, archive), episodes)
+        (minds, _), trials = _scan(self._play_episode, (minds, archive), episodes)
         return minds, trials
 
     def params_of(self, agent: Array) -> Params:
@@ -114,7 +114,12 @@ class Loop:
                 kit = agent.prepare(self.params, self.shared_dice.key(Use.KIT, episode, number))
             return over_rows(partial(play, kit))(seats, extras)
 
-        played = jax.lax.map(play_tile, (jnp.arange(len(rows)), *rows_of((seats, extras), rows)))
+        # A whole batch is in order already, and so needs no gathering.
+        tiles = jax.tree.map(
+            lambda each: each[rows] if count % tile else each.reshape(*rows.shape, *each.shape[1:]),
+            (seats, extras),
+        )
+        played = _scan(lambda _, inputs: (None, play_tile(inputs)), None, (jnp.arange(len(rows)), *tiles))[1]
         return jax.tree.map(lambda tiles: tiles.reshape(rows.size, *tiles.shape[2:])[:count], played)
 
     @property
@@ -202,7 +207,7 @@ class _Episode(NamedTuple):
 def _acquaintance(horizon: Horizon, pairs: Array, agents: int) -> tuple[Array, Array]:
     """By episode and agent: the partner's place in memory, and the episode when the two first met."""
     episodes = jnp.broadcast_to(jnp.arange(len(pairs), dtype=jnp.int32)[:, None], (len(pairs), agents))
-    if not horizon.revisits:
+    if not horizon.revisits or len(pairs) == 1:
         return episodes, episodes
     nobody = jnp.full_like(episodes, -1)
     partners = nobody.at[episodes[:, :1, None], pairs].set(pairs[..., ::-1], mode="drop")
@@ -213,6 +218,14 @@ def _acquaintance(horizon: Horizon, pairs: Array, agents: int) -> tuple[Array, A
     first_met = jnp.zeros_like(episodes).at[when, everyone].set(when[starts, everyone])
     known = jnp.cumsum((first_met == episodes) & (partners >= 0), axis=0, dtype=jnp.int32)
     return known[first_met, everyone] - 1, first_met
+
+
+def _scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, inputs: Any) -> tuple[Any, Any]:
+    """`lax.scan`, but a single step is taken directly, which compiles sooner."""
+    if len(jax.tree.leaves(inputs)[0]) > 1:
+        return jax.lax.scan(step, state, inputs)
+    state, outputs = step(state, rows_of(inputs, 0))
+    return state, jax.tree.map(lambda each: each[None], outputs)
 
 
 def rows_of(arrays: Any, rows: Any) -> Any:

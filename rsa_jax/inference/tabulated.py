@@ -110,7 +110,7 @@ class Tabulated:
         if memory.fadings is not None and record.fadings is not None:
             counts *= params["discount"] ** (memory.fadings - record.fadings)
         if digest is not None:
-            digest = digest.at[:2].set(jnp.stack([record.digest, digest[0] + digest[1] - record.digest]))
+            digest = jnp.stack([record.digest, digest[0] + digest[1] - record.digest, *digest[2:]])
         return memory._replace(counts=memory.counts.at[0].set(counts), digest=digest)
 
     def slot(self, kit: Kit, meeting: Meeting) -> Array:

@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from rsa_jax.game.loop import Game, Loop, rows_of
 from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import Script, ScriptedTrials, TrialRows, script_from_trials
 from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
+from rsa_jax.runner.compiling import compiled
 from rsa_jax.runner.devices import in_float32, in_float64
 from rsa_jax.runner.methods import choose_methods
 from rsa_jax.runner.plan import Plan
@@ -107,7 +107,8 @@ def _answer(structure: Structure, script: Script, meeting: Meeting) -> tuple[Any
             feedback=structure.experiment.feedback,
             one_observer=True,
         )
-        return jax.device_get(_think(game, numbers, seed_key(structure.experiment.seed), script, meeting))
+        kernel = compiled(_think, game)
+        return jax.device_get(kernel(numbers, seed_key(structure.experiment.seed), script, meeting))
 
     # Enumeration is cheap enough for float64, which keeps ties tied at any alpha.
     with in_float64(on_host=True) if method.engine == "enumerate" else in_float32():
@@ -129,7 +130,6 @@ def _answer(structure: Structure, script: Script, meeting: Meeting) -> tuple[Any
     return jax.tree.map(lambda each: each.astype(float), tuple(answer))
 
 
-@partial(jax.jit, static_argnums=0)
 def _think(game: Game, params: Any, key: jax.Array, script: Script, meeting: Meeting) -> tuple[Any, ...]:
     """The chances of speaking and of listening, the mean lexicon, the membership and the effective size."""
     agent, world = game.agent, game.schedule.world

@@ -21,6 +21,7 @@ PATIENCE_SECONDS = 30
 #: How long to wait for workers that are on their way, as in a batch queue.
 QUEUE_SECONDS = 24 * 3600
 POLL_SECONDS = 2
+CONNECT_SECONDS = 5
 
 
 class Cluster:
@@ -36,7 +37,7 @@ class Cluster:
         self._owns_client = not isinstance(scheduler, distributed.Client)
         try:
             self._client = (
-                distributed.Client(scheduler, timeout=5, set_as_default=False)
+                distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
                 if self._owns_client
                 else scheduler
             )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from rsa_jax.game.loop import Game
 from rsa_jax.game.run import Run, play_run
 from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.inference.batching import over_rows
+from rsa_jax.runner.compiling import compiled
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.plan import Plan
 
@@ -22,8 +22,6 @@ from rsa_jax.runner.plan import Plan
 BANK_GROUPS = 32
 #: Roughly how much `work` a core does in a second.
 WORK_PER_SECOND = 5e8
-#: Each compiled kernel takes some hundred of the 65,000 memory mappings that Linux allows a process.
-KEPT_KERNELS = 48
 
 
 class Layout(NamedTuple):
@@ -102,7 +100,7 @@ def play_runs(
     places = _pad(places, layout.groups).reshape(-1, layout.groups, layout.width)
     rows = _pad(np.arange(count), layout.settings).reshape(-1, layout.settings)
     by_run = _run_axes(script)
-    kernel = _compiled(game, by_run, devices.accelerated)
+    kernel = compiled(_play, game, by_run, devices.accelerated)
 
     def call(task: tuple[np.ndarray, np.ndarray]) -> Run:
         params = {name: values[task[0]].astype(plan.float_type) for name, values in numbers.items()}
@@ -125,13 +123,6 @@ def play_runs(
         )
 
     return jax.tree.map(join, *played)
-
-
-@lru_cache(KEPT_KERNELS)
-def _compiled(game: Game, by_run: Any, accelerated: bool) -> Callable[..., Run]:
-    # On a CPU, the lower level compiles sooner and runs these kernels no slower.
-    options = {} if accelerated else {"xla_backend_optimization_level": 1}
-    return jax.jit(partial(_play, game, by_run, accelerated), compiler_options=options)
 
 
 def _play(

@@ -1,7 +1,7 @@
 """Running a model with users' functions once, so that values it cannot use are refused before any work."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from rsa_jax.inference.sites import Sites
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation, context_prior
 from rsa_jax.model.theory import Theory
-from rsa_jax.runner.kernels import KEPT_KERNELS
+from rsa_jax.runner.compiling import compiled
 from rsa_jax.runner.snapshot import Snapshot
 from rsa_jax.runner.structure import Structure
 from rsa_jax.runner.theories import build_theory
@@ -45,9 +45,9 @@ def try_user_code(structure: Structure, check_values: bool) -> None:
     """Without `check_values`, faults that other numbers might not have are let through."""
     experiment, world = structure.experiment, structure.world
     if isinstance(experiment.agent, Snapshot):
-        find_faults = _compiled(_agent_faults, experiment.agent, world)
+        find_faults = compiled(_agent_faults, experiment.agent, world)
     elif experiment.agent == "rsa" and experiment.has_code:
-        find_faults = _compiled(_theory_faults, build_theory(experiment, world), structure.sites)
+        find_faults = compiled(_theory_faults, build_theory(experiment, world), structure.sites)
     else:
         return
     with jax.enable_x64(False):
@@ -55,13 +55,6 @@ def try_user_code(structure: Structure, check_values: bool) -> None:
     for name, message in FAULTS.items():
         if faults.get(name) and (check_values or message == NOT_DISCRETE):
             raise InputError(message)
-
-
-@lru_cache(KEPT_KERNELS)
-def _compiled(
-    find_faults: Callable[..., dict[str, Array]], *static: object
-) -> Callable[..., dict[str, Array]]:
-    return jax.jit(partial(find_faults, *static))
 
 
 def _agent_faults(agent: Snapshot, world: World, params: Params) -> dict[str, Array]:
