@@ -2,28 +2,17 @@
 
 import hashlib
 import importlib
-import inspect
 import sys
-import sysconfig
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
-from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from rsa_jax.errors import InputError
+from rsa_jax.experiment.imports import fresh_imports, importing_from
 from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment, is_code
-
-STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-#: These are never a user's own, even where they are installed from a checkout.
-LIBRARIES = ("rsa_jax", "jax", "jaxlib", "numpy", "numpyro")
-#: Python has one path and one table of modules for all threads.
-_IMPORTING = threading.RLock()
 
 
 class UserCode(NamedTuple):
@@ -49,10 +38,10 @@ class _Named:
     """A function that a file names. An import within it finds the same modules as one above it."""
 
     func: Callable[..., Any]
-    folders: list[str]
+    folders: tuple[str, ...]
 
     def __call__(self, *arguments: Any) -> Any:
-        with _IMPORTING, _fresh_imports(self.folders, []):
+        with importing_from(self.folders):
             return self.func(*arguments)
 
 
@@ -70,8 +59,10 @@ def import_user_code(experiment: Experiment) -> UserCode:
     folders = [str(Path(each).resolve()) for each in (experiment.code_folder or ".", ".")] if names else []
     if names:
         importlib.invalidate_caches()
-    with _IMPORTING, _fresh_imports(folders, names) as imported:
-        by_name: dict[str, Callable[..., Any]] = {name: _Named(_resolve(name), folders) for name in names}
+    with fresh_imports(folders, names) as imported:
+        by_name: dict[str, Callable[..., Any]] = {
+            name: _Named(_resolve(name), tuple(folders)) for name in names
+        }
     found = [by_name[value] if isinstance(value, str) else value for value in given]
     digest = hashlib.sha256()
     for module in [*imported, *(sys.modules.get(definition(each).__module__) for each in found)]:
@@ -114,17 +105,6 @@ def references(values: Iterable[Any]) -> list[Any]:
     return [names.get(id(value), value) for value in values]
 
 
-def is_users(module: object) -> bool:
-    """Whether a module is a Python file of the user's own, rather than of an installed package."""
-    file = inspect.getattr_static(module, "__file__", None) if isinstance(module, ModuleType) else None
-    return (
-        isinstance(file, str)
-        and file.endswith(".py")
-        and not (file.startswith(STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file)
-        and getattr(module, "__name__", "").partition(".")[0] not in LIBRARIES
-    )
-
-
 def _resolve(name: str) -> Callable[..., Any]:
     if "<" in name:
         raise InputError(
@@ -138,41 +118,3 @@ def _resolve(name: str) -> Callable[..., Any]:
     if not callable(found):
         raise InputError(f"{name!r} is not a function")
     return found
-
-
-@contextmanager
-def _fresh_imports(folders: list[str], names: list[str]) -> Iterator[list[ModuleType]]:
-    """Import from `folders` first, and then forget those modules, so that the next call sees any edit.
-
-    Gives the list that will hold them. Modules that the user has imported stay as Python has them.
-    """
-    imported: list[ModuleType] = []
-    if not folders:
-        yield imported
-        return
-    packages = {name.partition(":")[0].partition(".")[0] for name in names}
-    shadowed = {package for package in packages if _is_another_file(package, folders)}
-    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in shadowed}
-    before, wrote_no_bytecode = set(sys.modules), sys.dont_write_bytecode
-    sys.path[:0] = folders
-    # Bytecode goes by its source's size and second, and so can hide a quick edit.
-    sys.dont_write_bytecode = True
-    try:
-        yield imported
-    finally:
-        sys.dont_write_bytecode = wrote_no_bytecode
-        for folder in folders:
-            sys.path.remove(folder)
-        new = sorted(sys.modules.keys() - before)
-        own = {name.partition(".")[0] for name in new if is_users(sys.modules[name])} - before
-        local = {package for package in own if PathFinder.find_spec(package, folders)}
-        imported += [sys.modules.pop(name) for name in new if name.partition(".")[0] in local]
-        sys.modules.update(hidden)
-
-
-def _is_another_file(package: str, folders: list[str]) -> bool:
-    """Whether Python has a user's module of this name from elsewhere, such as another study's folder."""
-    loaded, wanted = sys.modules.get(package), PathFinder.find_spec(package, folders)
-    if loaded is None or not is_users(loaded) or wanted is None or wanted.origin is None:
-        return False
-    return Path(wanted.origin).resolve() != Path(str(loaded.__file__)).resolve()

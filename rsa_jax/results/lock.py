@@ -12,6 +12,8 @@ from rsa_jax.errors import InputError
 
 #: How file systems say that they have no `flock`.
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+#: A moment's wait lets a lock file be taken over from a dead process of this node.
+PATIENCE_SECONDS = 0.25
 
 
 @contextmanager
@@ -36,12 +38,11 @@ def _acquire(folder: Path) -> BaseFileLock:
     lock: BaseFileLock = FileLock(folder / ".rsa_jax.lock")
     try:
         with warnings.catch_warnings(action="ignore"):
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=PATIENCE_SECONDS)
     except OSError as error:
         if error.errno not in NO_FLOCK:
             raise
         Path(lock.lock_file).unlink(missing_ok=True)
         lock = SoftFileLock(folder / ".rsa_jax.soft.lock")
-        # A moment's wait lets it take over from a dead process of this node.
-        lock.acquire(timeout=0.5)
+        lock.acquire(timeout=PATIENCE_SECONDS)
     return lock

@@ -19,7 +19,7 @@ import cloudpickle
 import jax
 import numpy as np
 
-from rsa_jax.experiment.code import is_users
+from rsa_jax.experiment.imports import is_users
 
 #: cloudpickle has one registry of modules for all threads.
 _REGISTRY = threading.RLock()

@@ -136,6 +136,13 @@ def test_a_named_function_may_import_its_helpers_when_it_is_called(tmp_path):
         assert curve(rsa_jax.simulate(tmp_path / "mine.toml"), "m")[0] == factor
 
 
+def test_a_named_module_may_run_its_own_experiment_as_it_is_imported(tmp_path):
+    file = study(tmp_path, 2)
+    with (tmp_path / "mine.py").open("a") as module:
+        module.write(f"import rsa_jax\nrsa_jax.simulate({str(file)!r})\n")
+    assert curve(rsa_jax.simulate(file), "scaled")[0] == 2
+
+
 def test_a_measure_that_changes_unseen_is_never_mixed_with_its_old_values(tmp_path, monkeypatch):
     factor = [2]
     experiment = rsa_jax.load("arbitrariness", measures=[lambda games: factor[0] * games.length], runs=20)
