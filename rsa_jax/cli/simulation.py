@@ -87,7 +87,7 @@ def _execute(
     overwrite: bool,
     scheduler: str | None,
 ) -> None:
-    from rsa_jax.experiment.grid import expand
+    from rsa_jax.experiment.settings import expand
 
     settings = expand(experiment)  # Refuses a bad grid before JAX is imported.
     with starting():

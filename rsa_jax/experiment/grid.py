@@ -1,10 +1,8 @@
-"""The settings of a sweep. A plain run is a sweep of one setting."""
+"""Grids as users give them: ranges, lists and tables of rows, crossed with each other."""
 
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,70 +10,13 @@ import numpy as np
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.experiment.building import build_society, build_world, episode_shape
-from rsa_jax.experiment.checks import applies, check_number
 from rsa_jax.experiment.loading import (
-    TABLES,
-    UNSET,
-    apply_changes,
-    build,
     check_value,
-    grid_labels,
     parse_value,
     plain,
 )
 from rsa_jax.experiment.schema import Experiment, is_code
-
-#: Keys that describe the whole job, not one setting.
-UNSWEEPABLE = (
-    *TABLES,
-    "name",
-    "description",
-    "runs",
-    "seed",
-    "exact",
-    "record",
-    "measures",
-    "code_folder",
-    "grid_mode",
-)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Each swept name's distinct values, and which of them every setting takes."""
-
-    levels: dict[str, list[Any]]
-    codes: dict[str, np.ndarray]
-    #: The distinct experiments apart from traced numbers, and which one every setting is.
-    structures: list[Experiment]
-    structure: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.structure)
-
-    @cached_property
-    def labels(self) -> dict[str, np.ndarray]:
-        """Each name's levels as tables show them: numbers where all are, and else text."""
-        return {
-            name: np.array(levels)
-            if all(isinstance(level, int | float) for level in levels)
-            else np.array([str(label) for label in grid_labels(levels)], object)
-            for name, levels in self.levels.items()
-        }
-
-    def rows_by_structure(self) -> list[np.ndarray]:
-        return _rows_by_value(self.structure)
-
-    def numbers(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The traced parameters of settings that share a structure, settings on the first axis."""
-        numbers = {}
-        for name, value in self.structures[self.structure[rows[0]]].numbers().items():
-            if name in self.levels:
-                numbers[name] = self.labels[name][self.codes[name][rows]]
-            else:
-                numbers[name] = np.broadcast_to(np.array(value, float), (len(rows), *np.shape(value)))
-        return numbers
+from rsa_jax.experiment.settings import expand, row_count, sweepable
 
 
 class Range(NamedTuple):
@@ -171,13 +112,13 @@ def _without(rows: Mapping[str, Sequence[Any]], names: set[str]) -> dict[str, Se
     kept = {name: values for name, values in rows.items() if name not in names}
     if len(kept) == len(rows):
         return kept
-    _row_count(kept)
+    row_count(kept)
     distinct = {repr(row): row for row in zip(*kept.values(), strict=True)}
     return dict(zip(kept, zip(*distinct.values(), strict=True), strict=False))
 
 
 def _crossed(factors: Sequence[Mapping[str, Sequence[Any]]]) -> dict[str, tuple[Any, ...]]:
-    sizes = [_row_count(factor) for factor in factors]
+    sizes = [row_count(factor) for factor in factors]
     limits.LISTED_VALUES.check(math.prod(sizes))
     crossed: dict[str, tuple[Any, ...]] = {}
     for number, factor in enumerate(factors):
@@ -187,68 +128,6 @@ def _crossed(factors: Sequence[Mapping[str, Sequence[Any]]]) -> dict[str, tuple[
                 raise InputError(f"{name} is in both the rows and another part of the grid")
             crossed[name] = tuple(value for value in values for _ in range(inner)) * outer
     return crossed
-
-
-def _row_count(columns: Mapping[str, Sized]) -> int:
-    sizes = {len(values) for values in columns.values()}
-    if len(sizes) > 1:
-        raise InputError("grid: with grid_mode = 'rows', every name needs the same number of values")
-    return max(sizes, default=1)
-
-
-def _rows_by_value(values: np.ndarray) -> list[np.ndarray]:
-    """For values that count from 0, the places where each stands."""
-    return np.split(np.argsort(values, kind="stable"), np.bincount(values).cumsum()[:-1])
-
-
-def expand(experiment: Experiment, places: list[str] | None = None, in_memory: bool = False) -> Settings:
-    """Check every setting of the experiment's grid. `places` says where each row came from."""
-    levels, codes = _levels_and_codes(experiment)
-    count = len(next(iter(codes.values()), [0]))
-
-    def blame(error: InputError, rows: np.ndarray) -> InputError:
-        row = int(rows[0])
-        if experiment.grid_mode == "product":
-            return InputError(f"grid: {error}")
-        return InputError(f"{places[row] if places else f'grid row {row + 1}'}: {error}")
-
-    traced = [name for name in levels if name in experiment.numbers()]
-    structural = [name for name in levels if name not in traced]
-    structure = np.zeros(count, np.int64)
-    for name in structural:
-        structure = np.unique(structure * len(levels[name]) + codes[name], return_inverse=True)[1]
-    limits.STRUCTURES.check(int(structure.max()) + 1)
-    structures, blocks = [], 0
-    for rows in _rows_by_value(structure):
-        values: dict[str, Any] = dict(experiment) | {"grid": {}}
-        try:
-            apply_changes(values, {name: levels[name][codes[name][rows[0]]] for name in levels})
-            structures.append(build(values))
-        except InputError as error:
-            raise (blame(error, rows) if levels else error) from None
-        if in_memory:
-            last = structures[-1]
-            blocks += len(rows) * build_society(last).episodes * episode_shape(last, build_world(last))[0]
-            limits.BLOCKS_IN_MEMORY.check(blocks)
-        for name in traced:
-            for code in np.unique(codes[name][rows]):
-                try:
-                    check_number(structures[-1], name, levels[name][code])
-                except InputError as error:
-                    raise blame(error, rows[codes[name][rows] == code]) from None
-    for name in levels:
-        if not any(applies(each, name) for each in structures):
-            raise InputError(f"grid: {name} has no effect in this experiment")
-    if experiment.grid_mode == "rows" and levels:
-        distinct = np.unique(np.stack(list(codes.values()), axis=1), axis=0, return_index=True)[1]
-        if len(distinct) < count:
-            raise blame(InputError("repeats an earlier setting"), np.setdiff1d(np.arange(count), distinct))
-    return Settings(levels, codes, structures, structure)
-
-
-def _sweepable(experiment: Experiment) -> list[str]:
-    scalars = [name for name, value in experiment.parameters.items() if not isinstance(value, list)]
-    return [name for name in Experiment.model_fields if name not in UNSWEEPABLE] + scalars
 
 
 def _axis(name: str, values: Any) -> tuple[Any, ...]:
@@ -263,54 +142,16 @@ def _axis(name: str, values: Any) -> tuple[Any, ...]:
     return axis
 
 
-def _levels_and_codes(experiment: Experiment) -> tuple[dict[str, list[Any]], dict[str, np.ndarray]]:
-    if experiment.grid_mode == "rows":
-        limits.LISTED_VALUES.check(_row_count(experiment.grid))
-    else:
-        limits.SETTINGS.check(math.prod(map(len, experiment.grid.values())))
-        structural = [values for name, values in experiment.grid.items() if name not in experiment.numbers()]
-        limits.STRUCTURES.check(math.prod(map(len, structural)))
-    levels, codes = {}, {}
-    for name, values in experiment.grid.items():
-        if isinstance(experiment.parameters.get(name), list):
-            raise InputError(f"grid: {name} is an array, and cannot be swept; sweep a number that scales it")
-        if name in UNSWEEPABLE:
-            raise InputError(f"grid: {name} cannot be swept")
-        if name not in _sweepable(experiment):
-            raise unknown("parameter", name, _sweepable(experiment))
-        if not values:
-            raise InputError(f"grid: {name} has no values")
-        found: dict[Any, tuple[int, Any]] = {}
-        numbers, field = [], Experiment.model_fields.get(name)
-        for value in values:
-            if isinstance(value, str) and value == UNSET and field and field.default is None:
-                value = None
-            if isinstance(value, float | int) and not isinstance(value, bool):
-                value = (
-                    float(value) if experiment.is_real(name) or not float(value).is_integer() else int(value)
-                )
-            numbers.append(
-                found.setdefault(id(value) if callable(value) else repr(value), (len(found), value))[0]
-            )
-        levels[name], codes[name] = [value for _, value in found.values()], np.array(numbers, np.int32)
-        if experiment.grid_mode == "product" and len(found) < len(values):
-            raise InputError(f"grid: {name} has a value twice")
-    if experiment.grid_mode == "product":
-        mesh = np.meshgrid(*codes.values(), indexing="ij")
-        codes = {name: axis.ravel() for name, axis in zip(codes, mesh, strict=True)}
-    return levels, codes
-
-
 def _read_rows(path: Path, experiment: Experiment) -> tuple[dict[str, list[Any]], list[str]]:
     from rsa_jax.tabular import parse_numbers, read_table
 
-    table = read_table(path, expected=_sweepable(experiment))
+    table = read_table(path, expected=sweepable(experiment))
     if table.empty:
         raise InputError(f"{path} has no settings")
     columns = {}
     for name in table.columns:
-        if name not in _sweepable(experiment):
-            raise InputError(f"{path}, header: {unknown('column', name, _sweepable(experiment))}")
+        if name not in sweepable(experiment):
+            raise InputError(f"{path}, header: {unknown('column', name, sweepable(experiment))}")
         if experiment.is_real(name):
             columns[name] = parse_numbers(table, name).tolist()
         else:

@@ -110,7 +110,9 @@ def _distinct(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each distinct combination, and which combination every row has."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        _, first_rows, codes = np.unique(codes * (column.max() + 1) + column, True, True)
+        _, first_rows, codes = np.unique(
+            codes * (column.max() + 1) + column, return_index=True, return_inverse=True
+        )
     return first_rows, codes
 
 

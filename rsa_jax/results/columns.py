@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rsa_jax.experiment.grid import Settings
+from rsa_jax.experiment.settings import Settings
 
 
 def setting_columns(settings: Settings, rows: np.ndarray) -> dict[str, Any]:

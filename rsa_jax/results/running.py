@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from rsa_jax.experiment.grid import expand, with_grid
+from rsa_jax.experiment.grid import with_grid
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
+from rsa_jax.experiment.settings import expand
 from rsa_jax.results import storage
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.played import PlayedTables

@@ -107,40 +107,46 @@ def is_simulation(folder: Path) -> bool:
 
 
 def _files_as_found(folder: Path) -> tuple[FileRecord, ...]:
-    """Without a manifest, the summary says how many rows `runs` has, and other tables have its parts."""
+    """Without a manifest, the tables can only be checked against each other."""
     if not is_simulation(folder):
         raise _no_result(folder, is_unfinished(folder) or (folder / ".unfinished" / ".command").exists())
     if not (folder / "diagnostics.csv").is_file():
         raise _lost(folder, "diagnostics.csv is missing")
-    parts = {name: sorted(file.name for file in (folder / name).glob("part-*.parquet")) for name in DETAILS}
     summary = read_written_csv(folder / "summary.csv")
     if not {"measure", "n"} <= set(summary):
         raise _no_result(folder, unfinished=False)
+    parts = {name: sorted(file.name for file in (folder / name).glob("part-*.parquet")) for name in DETAILS}
+    _check_parts(folder, parts, summary)
+    _check_rows(folder, parts, summary)
+    names = ["summary.csv", "diagnostics.csv", "experiment.toml"]
+    names += [f"{name}/{part}" for name, own in parts.items() for part in own]
+    return tuple(FileRecord.of(name, folder / name) for name in names)
+
+
+def _check_parts(folder: Path, parts: dict[str, list[str]], summary: pd.DataFrame) -> None:
+    """All tables have the same parts, and `runs` is there if any table is."""
     # A sweep's summary has a status, and only a sweep or exact curves may go without details.
     required = ["trials", "runs"] if "status" not in summary and summary["n"].any() else []
     every_part = set().union(*parts.values())
     for name, own in parts.items():
         if name in required and not own:
             raise _lost(folder, f"{name}/ is missing")
-        for part in sorted(every_part - set(own)) if own or name == "runs" else ():
-            raise _lost(folder, f"{name}/{part} is missing")
-    rows = {
-        name: sum(_count_rows(folder / name / part) for part in own) for name, own in parts.items() if own
-    }
+        if (own or name == "runs") and (missing := every_part - set(own)):
+            raise _lost(folder, f"{name}/{min(missing)} is missing")
+
+
+def _check_rows(folder: Path, parts: dict[str, list[str]], summary: pd.DataFrame) -> None:
+    """`runs` has a row for each value that the summary counts, and `trials` at least one for each length."""
+    rows = {name: sum(_count_rows(folder / name / part) for part in own) for name, own in parts.items()}
     # Each setting that was computed has one stretch of rows for its accuracy.
-    starts = summary["measure"].ne(summary["measure"].shift())
+    stretches = summary.loc[summary["measure"] != summary["measure"].shift(), "measure"]
     computed = (read_written_csv(folder / "diagnostics.csv")["status"] == "ok").sum()
-    if (starts & (summary["measure"] == "accuracy")).sum() < computed or rows.get("runs", 0) > summary[
-        "n"
-    ].sum():
+    if (stretches == "accuracy").sum() < computed or rows["runs"] > summary["n"].sum():
         raise _lost(folder, "summary.csv is cut short")
     least = {"runs": summary["n"].sum(), "trials": summary.loc[summary["measure"] == "length", "n"].sum()}
-    for name in least.keys() & rows.keys():
-        if rows[name] < least[name]:
+    for name, needed in least.items():
+        if parts[name] and rows[name] < needed:
             raise _lost(folder, f"{name}/ has fewer rows than the summary needs")
-    names = ["summary.csv", "diagnostics.csv", "experiment.toml"]
-    names += [f"{name}/{part}" for name, own in parts.items() for part in own]
-    return tuple(FileRecord.of(name, folder / name) for name in names)
 
 
 def _count_rows(file: Path) -> int:

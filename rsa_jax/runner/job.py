@@ -8,8 +8,8 @@ import numpy as np
 from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.code import import_user_code
-from rsa_jax.experiment.grid import Settings, expand
 from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment
+from rsa_jax.experiment.settings import Settings, expand
 from rsa_jax.game.loop import Game
 from rsa_jax.game.script import Script
 from rsa_jax.game.states import most_states

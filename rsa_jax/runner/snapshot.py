@@ -10,10 +10,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType, SimpleNamespace
-from typing import Any, Self
+from typing import Any
+from weakref import WeakValueDictionary
 
 import cloudpickle
 import jax
@@ -26,51 +26,60 @@ _REGISTRY = threading.RLock()
 _SWAPPING = threading.RLock()
 
 
-@dataclass(frozen=True)
 class Snapshot:
     """A user's function as it was at one moment. Two are equal if their checksums are, and share kernels."""
 
-    pickled: bytes = field(compare=False, repr=False)
-    #: What the copies share with the original.
-    shared: list[Any] = field(compare=False, repr=False)
-    #: Of what the function computes.
-    checksum: str = ""
-    #: By whether float64 is on.
-    _copies: dict[bool, Callable[..., Any]] = field(default_factory=dict, compare=False, repr=False)
-
-    @classmethod
-    def of(cls, function: Callable[..., Any]) -> Self:
+    def __init__(self, function: Callable[..., Any]) -> None:
         file = io.BytesIO()
         pickler = _Pickler(file)
         try:
             with users_modules_by_value():
                 pickler.dump(function)
+            self._pickled, self._shared = file.getvalue(), pickler.shared
         except (TypeError, ValueError, AttributeError, pickle.PicklingError, RecursionError):
             # One that holds an open file or the like cannot be copied, and is used as it is.
-            return cls(b"", [function])
-        return cls(file.getvalue(), pickler.shared)
+            self._pickled, self._shared = b"", [function]
+        #: Of what the function computes.
+        self.checksum = ""
+        #: By whether float64 is on.
+        self._copies: dict[bool, Callable[..., Any]] = {}
+        self._namespaces: list[dict[Any, Any]] | None = None
+
+    def identified(self, checksum: str) -> "Snapshot":
+        """The snapshot with this checksum. One that a cached kernel holds takes on this one's content.
+
+        That kernel may be traced again, and the objects that the older one shares may have changed since.
+        """
+        self.checksum = checksum
+        known = _identified.setdefault(checksum, self)
+        vars(known).update(vars(self))
+        return known
 
     def __call__(self, *arguments: Any) -> Any:
         precise = jax.enable_x64.value
         if precise not in self._copies:
-            copy = _Unpickler(self.pickled, self.shared).load() if self.pickled else self.shared[0]
+            copy = _Unpickler(self._pickled, self._shared).load() if self._pickled else self._shared[0]
             self._copies[precise] = copy
         return self.guarded(self._copies[precise], *arguments)
 
     def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call code that may reach the user's own globals, through a method of a shared class."""
-        with _SWAPPING, _arrays_as_views(self._shared_globals):
+        """Call code that may reach the user's own arrays, through a shared class or object."""
+        if self._namespaces is None:
+            self._namespaces = _namespaces(self._shared)
+        with _SWAPPING, _arrays_as_views(self._namespaces):
             return function(*arguments)
 
-    @cached_property
-    def _shared_globals(self) -> list[dict[str, Any]]:
-        members = [member for each in self.shared if isinstance(each, type) for member in _members(each)]
-        functions = [each for each in (*members, *self.shared) if isinstance(each, FunctionType)]
-        own = [each.__globals__ for each in functions if _is_users_function(each)]
-        return list({id(namespace): namespace for namespace in own}.values())
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self.checksum == other.checksum
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.pickled, self.shared, self.checksum)
+    def __hash__(self) -> int:
+        return hash(self.checksum)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_copies": {}, "_namespaces": None}
+
+
+_identified: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()
 
 
 class AgentSnapshot(Snapshot):
@@ -102,14 +111,15 @@ def users_modules_by_value() -> Iterator[None]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Classes are shared, since cloudpickle's copy of one would write over the original."""
+    """Classes and the user's own objects are shared, since their methods may depend on their identity."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.shared: list[Any] = []
 
     def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, type | jax.Array):
+        is_object = type(value) is object or (_is_users(value) and not isinstance(value, FunctionType))
+        if not (is_object or isinstance(value, type | jax.Array)):
             return None
         self.shared.append(value)
         return len(self.shared) - 1
@@ -124,13 +134,32 @@ class _Unpickler(pickle.Unpickler):
         return self.shared[place]
 
 
-def _members(cls: type) -> list[Any]:
-    return [member for each in cls.__mro__ for member in vars(each).values()]
+def _is_users(value: Any) -> bool:
+    """Whether the user wrote this function or class, or this object's class."""
+    name = (value if isinstance(value, type | FunctionType) else type(value)).__module__
+    return name not in sys.modules or name == "__main__" or is_users(sys.modules[name])
 
 
-def _is_users_function(function: FunctionType) -> bool:
-    module = sys.modules.get(function.__module__)
-    return module is None or function.__module__ == "__main__" or is_users(module)
+def _namespaces(shared: list[Any]) -> list[dict[Any, Any]]:
+    """The dicts in which shared classes and objects may find arrays: their attributes and their globals."""
+    namespaces, seen, waiting = {}, set(), list(shared)
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict):
+            namespaces[id(value)] = value
+            waiting += value.values()
+        elif not _is_users(value):
+            continue
+        elif isinstance(value, FunctionType):
+            namespaces[id(value.__globals__)] = value.__globals__
+        elif isinstance(value, type):
+            waiting += [member for each in value.__mro__ for member in vars(each).values()]
+        else:
+            waiting += [type(value), getattr(value, "__dict__", None)]
+    return list(namespaces.values())
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import hashlib
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -63,7 +62,7 @@ def with_snapshots(experiment: Experiment, world: World) -> Experiment:
     used = FUNCTION_KEYS if experiment.agent == "rsa" else ("agent",)
     snapshots = {}
     for name in filter(experiment.is_code, used):
-        snapshot = (AgentSnapshot if name == "agent" else Snapshot).of(getattr(experiment, name))
+        snapshot = (AgentSnapshot if name == "agent" else Snapshot)(getattr(experiment, name))
         trace = partial(_trace, partial(EXERCISES[name], snapshot, world), _example(experiment, world))
         with blaming(name), jax.enable_x64(False):
             first = trace()
@@ -76,7 +75,7 @@ def with_snapshots(experiment: Experiment, world: World) -> Experiment:
                     "draw random numbers only with numpyro.sample, in a prior"
                 )
         _repeatable.add(checksum)
-        snapshots[name] = replace(snapshot, checksum=f"{name}-{checksum}")
+        snapshots[name] = snapshot.identified(f"{name}-{checksum}")
     return experiment.model_copy(update=snapshots)
 
 

@@ -8,8 +8,9 @@ from support import ROOT
 
 import rsa_jax
 from rsa_jax.experiment.building import build_world
-from rsa_jax.experiment.grid import expand, parse_axis, with_grid
+from rsa_jax.experiment.grid import parse_axis, with_grid
 from rsa_jax.experiment.loading import to_toml
+from rsa_jax.experiment.settings import expand
 
 
 @pytest.mark.parametrize("name", rsa_jax.presets())

@@ -14,8 +14,9 @@ from support import ROOT, in_process
 
 import rsa_jax
 from rsa_jax import InputError, limits
-from rsa_jax.experiment.grid import expand, parse_axis, with_grid
+from rsa_jax.experiment.grid import parse_axis, with_grid
 from rsa_jax.experiment.loading import to_toml
+from rsa_jax.experiment.settings import expand
 
 FILES = {
     "nested.toml": "alpha = " + "[" * 5000 + "]" * 5000,

@@ -8,7 +8,8 @@ import pytest
 from support import close
 
 import rsa_jax
-from rsa_jax.experiment.grid import expand, with_grid
+from rsa_jax.experiment.grid import with_grid
+from rsa_jax.experiment.settings import expand
 from rsa_jax.results.plots import plot_sweep
 
 TABLES = ("summary", "diagnostics", "trials", "runs", "beliefs", "agents", "utterances")

@@ -113,6 +113,29 @@ def test_a_callable_object_keeps_its_class():
     close(lexicon, 0.05 + 0.5 * CHANCES, 1e-9)
 
 
+TREATED = object()
+
+
+class Conditional:
+    def __init__(self, condition, high):
+        self.condition, self.tables = condition, {"high": np.full((2, 2), high)}
+
+    def __call__(self, world, params):
+        high = jnp.clip(self.tables["high"], 0, 1) if self.condition is TREATED else 0.0
+        return jnp.where(numpyro.sample("partner", dist.Bernoulli(0.5).expand(world.shape)), high, 0.05)
+
+
+def test_an_object_keeps_its_identity_and_its_later_changes_reach_no_other():
+    first, second = Conditional(TREATED, 0.95), Conditional(TREATED, 0.95)
+    close(rsa_jax.predict(rsa_jax.load("arbitrariness", prior=first)).lexicon, np.full(4, 0.5), 1e-9)
+    experiment = rsa_jax.load("arbitrariness", prior=first, record=["beliefs"], blocks=1, alpha=0)
+    rsa_jax.simulate(experiment, runs=2)
+    first.tables["high"][:] = 0.05
+    # Another number of runs traces the cached kernel again.
+    beliefs = rsa_jax.simulate(rsa_jax.load(experiment, prior=second), runs=3).beliefs
+    close(beliefs["meaning"].mean(), 0.5, 1e-5)
+
+
 def test_named_code_is_read_as_it_is_now(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for factor, folder in ((2, "mine"), (2, "mine"), (3, "mine-2")):
