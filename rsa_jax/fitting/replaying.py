@@ -52,11 +52,13 @@ class Replayer:
     def _forecast(self, kit: Any, params: Params, lapse: ArrayLike, played: Played, seed: Array) -> Forecast:
         world, scripted = self.game.schedule.world, played.script.trials
         loop = Loop(self.game, params, played.script, Dice(seed, played.number), kit)
-        trials = loop.play(loop.start())[1]
+        minds, trials = loop.play(loop.start())
         shown = jnp.asarray(world.in_context)[trials.context]
         speaking = (1 - lapse) * trials.speaking + lapse / len(world.utterances)
         listening = (1 - lapse) * trials.listening + lapse * shown / shown.sum(axis=-1, keepdims=True)
         chances = jnp.stack([_of(speaking, trials.utterance), _of(listening, trials.response)], axis=-1)
+        # A sampler that failed to move reports an effective size of 0, and its chances mean nothing.
+        chances = jnp.where((jax.vmap(self.game.agent.ess)(minds) == 0).any(), jnp.nan, chances)
         happened = jnp.stack([scripted.played, scripted.played & (trials.response != NO_RESPONSE)], axis=-1)
         return Forecast(
             log_chances=safe_log(jnp.where(happened, chances, 1.0)),

@@ -153,6 +153,8 @@ def test_a_degenerate_sample_gives_no_numbers(monkeypatch):
     stuck = rsa_jax.load(thin, inference="particles", effort=50, blocks=3)
     swept = rsa_jax.sweep(stuck, {"alpha": [10]}, runs=2)
     assert "would not mix" in swept.diagnostics["status"][0] and swept.summary["mean"].isna().all()
+    with pytest.raises(rsa_jax.ComputeError, match="NaN"):
+        rsa_jax.replay(stuck, rsa_jax.simulate("arbitrariness", runs=1))
 
 
 TOSSES = itertools.cycle([0, 0, 0, 1])
