@@ -101,7 +101,8 @@ class Bank(Tabulated):
             return self._send(kit, memory, slot, from_best(log_weights, axis=0), log_prior)
 
         communities = len(self.horizon.communities)
-        met = jnp.minimum(meeting.episode, self.horizon.partners)
+        # Up to the last partner who has sent a message, which a new one has not.
+        met = jnp.max(memory.digest.any(axis=(1, 2, 3)) * jnp.arange(1, len(memory.digest) + 1))
         slots = communities * (communities > 1) if self.merges else met
         return jax.lax.fori_loop(0, slots, resend, memory)
 

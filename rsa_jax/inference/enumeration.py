@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Float
 
 from rsa_jax.inference.belief import Meeting, effective_size, typical_size
+from rsa_jax.inference.constants import fresh_constants
 from rsa_jax.inference.distributions import log_chances, options_of
 from rsa_jax.inference.sites import Sites
 from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated
@@ -42,6 +43,7 @@ class Enumeration(Tabulated):
         level = max(site.level for site in self.sites.sites)
         return (jnp.zeros_like(meeting.slot), meeting.community, meeting.slot)[level]
 
+    @fresh_constants()
     def prepare(self, params: Params, key: Array) -> Kit:
         sites = lexicon_sites(self.sites)
         choices = np.indices([site.options for site in sites for _ in range(math.prod(site.shape))], np.int16)

@@ -16,6 +16,7 @@ from numpyro.primitives import Messenger
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.world import World
+from rsa_jax.inference.constants import fresh_constants
 from rsa_jax.inference.distributions import (
     Coordinates,
     base_of,
@@ -82,6 +83,7 @@ class Sites:
         population, community, partner = (*upper, *map(jnp.concatenate, drawn[len(upper) :]))
         return population, community, partner
 
+    @fresh_constants()
     def evaluate(self, params: Params, *latents: Array) -> tuple[Lexicon, Float[Array, " level"]]:
         """The lexicon, and each level's log density given those above it."""
         given = self._by_name(latents)

@@ -13,6 +13,7 @@ from rsa_jax.results.details import Details
 from rsa_jax.results.pages import failed_settings, page_tables
 from rsa_jax.results.progress import working
 from rsa_jax.results.summary import TRIAL_MEASURES
+from rsa_jax.runner.compiling import compiled
 from rsa_jax.runner.job import Job
 from rsa_jax.runner.settling import settle
 from rsa_jax.runner.shards import Computed, compute
@@ -65,6 +66,7 @@ def _require_same(first: Computed, again: Computed, every_measure: bool) -> None
         for each in (first, again)
     ]
     if not np.array_equal(before, after, equal_nan=True):
+        compiled.cache_clear()  # A kernel may just have been traced from the changed code.
         raise ComputeError(
             "playing the runs again gave other numbers than the summary's, since the code or the machine "
             "has changed; run it again with keep_trials=True and out=FOLDER"

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +13,8 @@ from typing import Any
 import cloudpickle
 
 from rsa_jax.errors import ComputeError, InputError
+from rsa_jax.experiment.imports import is_users
 from rsa_jax.runner.devices import Devices
-from rsa_jax.runner.snapshot import users_modules_by_value
 from rsa_jax.versions import package_versions, source_checksum
 
 #: How long a cluster may have no worker before it is given up, or, if some are on their way, reported.
@@ -68,8 +69,7 @@ class Cluster:
         # The structure goes apart, so that workers unpack it once, and so also compile once.
         structure = item.plan.structure
         if id(structure) not in self._structures:
-            with users_modules_by_value():
-                self._structures[id(structure)] = structure, cloudpickle.dumps(structure)
+            self._structures[id(structure)] = structure, _with_users_modules(structure)
         work = pickle.dumps((task, _with_structure(None, item), self._structures[id(structure)][1]))
         return self._client.submit(_entry_point(), _identity(), work, pure=False)
 
@@ -116,6 +116,23 @@ class Cluster:
         cluster = self._client.cluster
         adapts = getattr(getattr(cluster, "_adaptive", None), "periodic_callback", None) is not None
         return adapts or (not self._had_workers and bool(getattr(cluster, "plan", ())))
+
+
+def _with_users_modules(value: Any) -> bytes:
+    """Pickled with the content of the user's modules, since workers may have no copy of them."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = [
+        module
+        for name, module in list(sys.modules.items())
+        if is_users(module) and module.__name__ == name and name not in registered
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(value)
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _identity() -> dict[str, str]:

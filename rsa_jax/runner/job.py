@@ -19,8 +19,8 @@ from rsa_jax.runner.plan import Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.settling import Pilot, Settled
 from rsa_jax.runner.shards import OK, Shard
-from rsa_jax.runner.snapshot import Snapshot
 from rsa_jax.runner.structure import Structure
+from rsa_jax.runner.user_functions import TracedFunction
 
 #: Settings are finished and written a page at a time, which keeps the grid's order in flat memory.
 PAGE = 4096
@@ -62,7 +62,10 @@ class Job:
     def code_checksums(self) -> list[str]:
         """Of the users' files, and of what their traced functions compute."""
         pieces = [getattr(each.experiment, name) for each in self.structures for name in FUNCTION_KEYS]
-        return [self.user_code.checksum, *(each.checksum for each in pieces if isinstance(each, Snapshot))]
+        return [
+            self.user_code.checksum,
+            *(each.checksum for each in pieces if isinstance(each, TracedFunction)),
+        ]
 
     def pilots(self) -> dict[int, Pilot]:
         """The settings whose effort is still to be found."""

@@ -16,10 +16,9 @@ from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation, context_prior
 from rsa_jax.model.theory import Theory
 from rsa_jax.runner.compiling import compiled
-from rsa_jax.runner.snapshot import Snapshot
 from rsa_jax.runner.structure import Structure
 from rsa_jax.runner.theories import build_theory
-from rsa_jax.runner.user_functions import EXERCISES, Example
+from rsa_jax.runner.user_functions import EXERCISES, Example, TracedFunction
 
 DRAWS = 256
 NOT_DISCRETE = "a discrete prior's lexicon must depend only on its 'partner' sites"
@@ -44,7 +43,7 @@ FAULTS = {
 def try_user_code(structure: Structure, check_values: bool) -> None:
     """Without `check_values`, faults that other numbers might not have are let through."""
     experiment, world = structure.experiment, structure.world
-    if isinstance(experiment.agent, Snapshot):
+    if isinstance(experiment.agent, TracedFunction):
         find_faults = compiled(_agent_faults, experiment.agent, world)
     elif experiment.agent == "rsa" and experiment.has_code:
         find_faults = compiled(_theory_faults, build_theory(experiment, world), structure.sites)
@@ -57,7 +56,7 @@ def try_user_code(structure: Structure, check_values: bool) -> None:
             raise InputError(message)
 
 
-def _agent_faults(agent: Snapshot, world: World, params: Params) -> dict[str, Array]:
+def _agent_faults(agent: TracedFunction, world: World, params: Params) -> dict[str, Array]:
     habits, seen = agent(world, params), _observation(world)
     state = habits.start(jax.random.key(0))
     return {

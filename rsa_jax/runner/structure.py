@@ -20,7 +20,7 @@ from rsa_jax.inference.belief import Horizon
 from rsa_jax.inference.sites import Sites, read_sites
 from rsa_jax.runner.design import Design, lay_out
 from rsa_jax.runner.theories import build_theory
-from rsa_jax.runner.user_functions import with_snapshots
+from rsa_jax.runner.user_functions import with_traced_functions
 
 
 class Structure:
@@ -31,7 +31,7 @@ class Structure:
         self.world, self.society = stage(experiment)
         self.topology = topology_of(experiment)
         loaded = (user_code or import_user_code(experiment)).inserted_in(experiment)
-        self.experiment = with_snapshots(loaded, self.world)
+        self.experiment = with_traced_functions(loaded, self.world)
         self.schedule = Schedule(
             self.world,
             *episode_shape(experiment, self.world),

@@ -6,10 +6,13 @@ kernel is compiled again when the trace differs, and only then.
 
 import hashlib
 import re
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +21,20 @@ from jax import Array
 from jax.extend.core import Literal
 
 from rsa_jax.errors import InputError, blaming
+from rsa_jax.experiment.code import definition
+from rsa_jax.experiment.imports import LIBRARIES, is_users
 from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment
 from rsa_jax.experiment.world import World
+from rsa_jax.inference.constants import fresh, fresh_constants
 from rsa_jax.inference.sites import trace_prior
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation, Tables, View
-from rsa_jax.runner.snapshot import AgentSnapshot, Snapshot
 
 #: How many lexicons the example tables have; no other axis is likely to be as long.
 EXAMPLE_LEXICONS = 61
 #: A new function is traced this many more times, so that even a coin toss within it shows.
 RETRACES = 10
+JITTED = type(jax.jit(abs))
 
 
 class Example(NamedTuple):
@@ -57,32 +63,89 @@ class Example(NamedTuple):
         )
 
 
-def with_snapshots(experiment: Experiment, world: World) -> Experiment:
-    """The experiment with a checked snapshot in place of each function that JAX will trace."""
+class TracedFunction:
+    """A user's function, known by the checksum of its trace. Equal ones share their kernels."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.checksum = function, ""
+
+    def __call__(self, *arguments: Any) -> Any:
+        return _call(self.function, *arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TracedFunction) and self.checksum == other.checksum
+
+    def __hash__(self) -> int:
+        return hash(self.checksum)
+
+
+class TracedAgent(TracedFunction):
+    """A function that returns an agent, whose methods are the user's code too."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        with fresh_constants():
+            agent = self.function(*arguments)
+        names = "start", "speak", "listen", "observe"
+        return SimpleNamespace(**{name: partial(_call, getattr(agent, name)) for name in names})
+
+
+#: By checksum, the functions that cached kernels or running jobs still hold.
+_in_use: WeakValueDictionary[str, TracedFunction] = WeakValueDictionary()
+
+
+def with_traced_functions(experiment: Experiment, world: World) -> Experiment:
+    """The experiment with a checked `TracedFunction` in place of each function that JAX will trace."""
     used = FUNCTION_KEYS if experiment.agent == "rsa" else ("agent",)
-    snapshots = {}
+    traced = {}
     for name in filter(experiment.is_code, used):
-        snapshot = (AgentSnapshot if name == "agent" else Snapshot)(getattr(experiment, name))
-        trace = partial(_trace, partial(EXERCISES[name], snapshot, world), _example(experiment, world))
         with blaming(name), jax.enable_x64(False):
-            first = trace()
-            checksum = _checksum(first)
-            if _calls_python(first):
-                checksum = uuid.uuid4().hex
-            elif checksum not in _repeatable and any(_checksum(trace()) != checksum for _ in range(RETRACES)):
-                raise InputError(
-                    f"the {name} function gives something else each time, and JAX would freeze one draw; "
-                    "draw random numbers only with numpyro.sample, in a prior"
-                )
-        _repeatable.add(checksum)
-        snapshots[name] = snapshot.identified(f"{name}-{checksum}")
-    return experiment.model_copy(update=snapshots)
+            traced[name] = _identified(name, experiment, world)
+    return experiment.model_copy(update=traced)
 
 
-#: The checksums that repeated traces have agreed on.
-_repeatable: set[str] = set()
+def _identified(name: str, experiment: Experiment, world: World) -> TracedFunction:
+    function = getattr(experiment, name)
+    traced = (TracedAgent if name == "agent" else TracedFunction)(function)
+    trace = partial(_trace, partial(EXERCISES[name], traced, world), _example(experiment, world))
+    first = trace()
+    if helpers := _jitted_helpers(function, first):
+        for helper in helpers:
+            helper.clear_cache()
+        first = trace()
+    checksum = _checksum(first)
+    traced.checksum = f"{name}-{uuid.uuid4().hex if _calls_python(first) else checksum}"
+    if traced.checksum not in _in_use and any(_checksum(trace()) != checksum for _ in range(RETRACES)):
+        raise InputError(
+            f"the {name} function gives something else each time, and JAX would freeze one draw; "
+            "draw random numbers only with numpyro.sample, in a prior"
+        )
+    # A cached kernel may be traced again, and what its own function reads may have changed since.
+    known = _in_use.setdefault(traced.checksum, traced)
+    known.function = function
+    return known
 
 
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    with fresh_constants():
+        return jax.tree.map(fresh, function(*arguments))
+
+
+def _jitted_helpers(function: Callable[..., Any], trace: tuple[Any, Any]) -> list[Any]:
+    """The user's jitted functions in this trace. JAX keeps theirs, whatever becomes of their globals."""
+    called = {str(step.params.get("name")) for jaxpr in _jaxprs(trace[0]) for step in jaxpr.eqns}
+    modules = [vars(module) for module in list(sys.modules.values()) if is_users(module)]
+    namespaces = [getattr(definition(function), "__globals__", {}), *modules]
+    return [
+        value
+        for namespace in namespaces
+        for value in list(namespace.values())
+        if type(value) is JITTED
+        and getattr(value, "__name__", "") in called
+        and value.__module__.partition(".")[0] not in LIBRARIES
+    ]
+
+
+@fresh_constants()
 def _exercise_prior(prior: Callable[..., Any], world: World, example: Example) -> Any:
     lexicon, sites = trace_prior(prior, world, example.params, {}, example.key)
     if lexicon.shape != world.shape:

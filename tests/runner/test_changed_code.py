@@ -92,6 +92,32 @@ def test_numpy_constants_work_in_both_precisions_and_may_change(monkeypatch):
     close(rsa_jax.predict(experiment).lexicon, 0.05 + 0.9 * CHANCES, 1e-9)
 
 
+class Tables:
+    START = START
+
+
+@jax.jit
+def helper(scores):
+    return scores + Tables.START[0]
+
+
+class Fixed:
+    def __init__(self, scores):
+        self.scores = scores
+
+    def __call__(self, view, target, params):
+        return helper(jnp.zeros(2) + self.scores) * (1 if self.scores is Tables.START.base else -1)
+
+
+def test_arrays_are_current_and_themselves_however_a_rule_reaches_them(monkeypatch):
+    scores = np.array([1.0, 0.0])
+    monkeypatch.setattr(Tables, "START", scores[None])
+    experiment = rsa_jax.load("arbitrariness", utility=Fixed(scores))
+    for first in (1.0, -0.5):
+        scores[0] = first
+        close(rsa_jax.predict(experiment).speaker.loc["o1", "w1"], 1 / (1 + np.exp(-2 * first)), 1e-9)
+
+
 def test_an_agents_class_may_read_numpy_constants():
     experiment = rsa_jax.load("arbitrariness", agent=Counting, parameters={"rate": 1.0})
     replayed = rsa_jax.replay(experiment, rsa_jax.simulate(experiment, runs=5))
