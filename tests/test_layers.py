@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-LAYERS = ["experiment", "model", "inference", "game", "runner", "results", "corpora", "fitting", "cli"]
+LAYERS = [
+    "experiment",
+    "model",
+    "inference",
+    "game",
+    "measures",
+    "runner",
+    "results",
+    "corpora",
+    "fitting",
+    "cli",
+]
 #: The libraries that must not yet be loaded once a layer is.
 TOO_EARLY = {"experiment": {"jax"}, "runner": {"matplotlib"}}
 PROGRAM = """

@@ -8,10 +8,11 @@ import numpy as np
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.building import build_society, build_world, episode_shape, one_each, stage
-from rsa_jax.experiment.schema import SDS, TRACED, DesignRow, Experiment, Variation
+from rsa_jax.experiment.schema import SDS, TRACED, DesignRow, Experiment, Variation, is_code
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.topologies import TOPOLOGIES, topology_of
 from rsa_jax.experiment.world import World
+from rsa_jax.registry import MEASURES
 
 #: For each kind of meaning, its conjunctions and its priors.
 COMBINATIONS = {
@@ -47,6 +48,9 @@ def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
         check_number(experiment, name, getattr(experiment, name))
     for name, variation in experiment.vary.items():
         _check_variation(experiment, name, variation, society)
+    for name in experiment.measures:
+        if not is_code(name) and name not in MEASURES:
+            raise unknown("measure", name, MEASURES)
     if "code-switching" in experiment.measures and len(society.communities) < 2:
         raise InputError("the measure 'code-switching' needs communities to be 2 or more")
     if experiment.exact:

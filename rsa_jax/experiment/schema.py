@@ -33,8 +33,6 @@ SDS = ("population_sd", "community_sd", "partner_sd")
 #: The keys that may hold a user's function.
 FUNCTION_KEYS = ("prior", "meanings", "utility", "listener", "likelihood", "agent")
 
-Measure = Literal["alignment", "conventions", "code-switching"]
-
 
 class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -140,7 +138,7 @@ class Experiment(Strict):
     swap_roles: Literal["never", "block", "trial"] = key("never", "never, block or trial")
     post_test: Flag = key(False, "describe every object to strangers at the end")
 
-    measures: tuple[Measure | Code, ...] = key(
+    measures: tuple[Name | Code, ...] = key(
         (), "more measures: alignment, conventions, code-switching or code"
     )
     record: tuple[Literal["probabilities", "beliefs"], ...] = key((), "also keep probabilities or beliefs")

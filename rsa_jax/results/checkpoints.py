@@ -6,10 +6,10 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from rsa_jax.measures.curves import Sums
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.manifest import FileRecord
 from rsa_jax.results.storage import part_name
-from rsa_jax.runner.measures import Sums
 from rsa_jax.runner.settling import Settled
 from rsa_jax.runner.shards import Computed
 

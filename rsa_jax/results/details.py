@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rsa_jax.measures.curves import measure
+from rsa_jax.measures.games import Games
 from rsa_jax.results.columns import distinct_names, joined, setting_columns
 from rsa_jax.results.pages import union
-from rsa_jax.runner.games import Games
 from rsa_jax.runner.job import Job
-from rsa_jax.runner.measures import measure
 from rsa_jax.runner.shards import OK, Computed, Shard
 
 AUDIENCES = ("in_group", "out_group")

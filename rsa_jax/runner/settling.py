@@ -8,12 +8,13 @@ import numpy as np
 
 from rsa_jax.game.run import Run
 from rsa_jax.game.script import OPEN
+from rsa_jax.measures.curves import Curve, add_up
 from rsa_jax.runner.devices import Devices
+from rsa_jax.runner.finished import as_games
 from rsa_jax.runner.kernels import choose_layout, play_runs
-from rsa_jax.runner.measures import Curve, add_up
 from rsa_jax.runner.methods import Numbers
 from rsa_jax.runner.plan import Plan
-from rsa_jax.runner.shards import MOST_EFFORT, OK, as_games
+from rsa_jax.runner.shards import MOST_EFFORT, OK
 
 #: How far a curve may move, beyond three standard errors of the comparison, at four times the effort.
 TOLERANCE = 0.02
@@ -54,7 +55,7 @@ def settle(pilot: Pilot, devices: Devices) -> Settled:
         script = structure.script(runs)
         script = script._replace(trials=script.trials._replace(utterance=utterance, response=response))
         played = play_runs(plan, pilot.numbers, script, runs, choose_layout(plan, 1, count, devices), devices)
-        games = as_games(plan, played, script, pilot.numbers)
+        games = as_games(structure, played, script, pilot.numbers)
         correct = np.take_along_axis(games.trials.listening, games.trials.target[..., None], axis=-1)[..., 0]
         curves = [
             games.by_block(values).reshape(count, -1)

@@ -8,11 +8,11 @@ import numpy as np
 
 from rsa_jax.game import states
 from rsa_jax.game.run import Run
-from rsa_jax.game.script import Script
+from rsa_jax.measures.curves import Sums, add_up, length_and_accuracy, measure, with_measures
+from rsa_jax.measures.games import Games
 from rsa_jax.runner.devices import Devices, in_float32, in_float64
-from rsa_jax.runner.games import Games
+from rsa_jax.runner.finished import as_games
 from rsa_jax.runner.kernels import Layout, choose_layout, play_runs
-from rsa_jax.runner.measures import Sums, add_up, length_and_accuracy, measure, with_measures
 from rsa_jax.runner.methods import Numbers
 from rsa_jax.runner.plan import Plan
 
@@ -69,7 +69,7 @@ def compute(shard: Shard, devices: Devices) -> Computed:
     automatic = plan.method.engine not in ("svi", "nuts") and plan.structure.experiment.effort is None
     if automatic and 0 < plan.method.effort < MOST_EFFORT:
         redone = _redo(shard, runs, played, devices)
-    games = as_games(plan, played, script, shard.numbers)
+    games = as_games(plan.structure, played, script, shard.numbers)
     status, broken = np.full(settings, OK, object), _broken(games).reshape(settings, -1)
     for setting in np.flatnonzero(broken.any(axis=1)):
         status[setting] = f"run {runs[broken[setting].argmax()] + 1} diverged or gave NaN"
@@ -87,43 +87,6 @@ def compute(shard: Shard, devices: Devices) -> Computed:
         redone,
         (played.ess < DEGENERATE_ESS).sum(axis=1),
         games if shard.keep_games else None,
-    )
-
-
-def as_games(plan: Plan, played: Run, script: Script, numbers: Numbers) -> Games:
-    """Put the runs of all settings on one first axis, and split each episode into its blocks."""
-    structure, (settings, runs) = plan.structure, played.ess.shape
-    blocks = structure.schedule.blocks, structure.schedule.block_size
-
-    def runs_first(array: np.ndarray) -> np.ndarray:
-        return np.moveaxis(array.reshape(*array.shape[:-2], -1), -1, 0)
-
-    def in_blocks(array: np.ndarray) -> np.ndarray:
-        return array.reshape(*array.shape[:2], *blocks, *array.shape[3:])
-
-    def for_each_setting(array: Any) -> np.ndarray:
-        return np.concatenate([array] * settings)
-
-    pairs = for_each_setting(script.pairs) if np.ndim(script.pairs) == 4 else np.asarray(script.pairs)[None]
-    side, happened = (
-        structure.schedule.sides[None, None],
-        (pairs[..., 0] < len(structure.society.agents))[..., None, None],
-    )
-    if script.trials.played is not None:
-        side, happened = script.trials.side, in_blocks(script.trials.played)[None]
-    params = {
-        name: np.repeat(values, runs, axis=0) if settings > 1 and np.ptp(values, axis=0).any() else values[:1]
-        for name, values in numbers.items()
-    }
-    return Games(
-        world=structure.world,
-        society=structure.society,
-        trials=jax.tree.map(lambda array: runs_first(in_blocks(array)), played.trials),
-        post_test=jax.tree.map(runs_first, played.post_test),
-        pairs=pairs,
-        side=in_blocks(side)[None],
-        played=happened,
-        params=params | {name: for_each_setting(values) for name, values in script.agent_params.items()},
     )
 
 

@@ -10,15 +10,10 @@ from jaxtyping import Float, Int
 
 from rsa_jax.errors import InputError, blaming
 from rsa_jax.experiment.code import definition
-from rsa_jax.runner import population
-from rsa_jax.runner.games import Games
+from rsa_jax.measures.games import Games
+from rsa_jax.registry import MEASURES, resolve
 
 Measure = Callable[[Games], Any]
-BUILT_IN: dict[str, Measure] = {
-    "alignment": population.alignment,
-    "conventions": population.conventions,
-    "code-switching": population.code_switching,
-}
 
 
 class Curve(NamedTuple):
@@ -48,14 +43,14 @@ def length_and_accuracy(length: np.ndarray, accuracy: np.ndarray) -> list[Curve]
 def with_measures(games: Games, measures: tuple[Any, ...]) -> Games:
     """The games with the values of these further measures, so that a user's function is called only once."""
     measured: dict[str, np.ndarray] = {}
-    functions = [BUILT_IN[each] if isinstance(each, str) else each for each in measures]
+    functions = [resolve(MEASURES[each]) if isinstance(each, str) else each for each in measures]
     names = [definition(function).__name__ for function in functions]
     for number, (function, name) in enumerate(zip(functions, names, strict=True)):
         if names.count(name) > 1:
             name = f"{name}_{names[: number + 1].count(name)}"
         with blaming(f"measure {name!r}"):
             # A copy, so that a user's function cannot change the trials.
-            found = function(games if function in BUILT_IN.values() else copy.deepcopy(games))
+            found = function(games if isinstance(measures[number], str) else copy.deepcopy(games))
             for own, values in (found if isinstance(found, Mapping) else {name: found}).items():
                 if own in measured:
                     raise InputError(f"two measures are named {own!r}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from rsa_jax.runner.games import Games, ratio
+from rsa_jax.measures.games import Games, ratio
 
 #: A population has reached consensus when this share uses the commonest convention for every object.
 CONSENSUS = 0.9

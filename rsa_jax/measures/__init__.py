@@ -1,0 +1,1 @@
+"""One definition of each measure, for the games of people and of agents."""
