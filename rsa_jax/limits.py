@@ -53,6 +53,11 @@ COLUMNS = Limit(16_384, "columns in a table")
 CELLS = Limit(50_000_000, "cells in a table")
 SPEAKERS = Limit(10_000, "speakers in one game", "check the column of games")
 ALIGNED_PAIRS = Limit(20_000_000, "pairs for alignment to list", "use mean_alignment")
+PADDED_TRIALS = Limit(
+    2**27,
+    "trials to measure (padded to the longest game)",
+    "measure games of different lengths apart with --by",
+)
 PERMUTATIONS = Limit(1_000_000, "permutations")
 DRAWS = Limit(1_000_000, "draws from a posterior")
 SCRIPTED_TRIALS = Limit(2**27, "trials to fit (padded to the longest game)", "fit fewer games at once")

@@ -11,6 +11,7 @@ MEASURES: dict[str, Any] = {
     "alignment": "rsa_jax.measures.population:alignment",
     "conventions": "rsa_jax.measures.population:conventions",
     "code-switching": "rsa_jax.measures.population:code_switching",
+    "overlap": "rsa_jax.measures.shared_words:overlap",
 }
 
 

@@ -17,10 +17,14 @@ SHOWN_ROWS = 48
 def analyze(
     context: typer.Context,
     corpus: Annotated[
-        Path, typer.Argument(help="A refbank folder, or a CSV, TSV or .xlsx file of messages.")
+        Path, typer.Argument(help="A refbank folder, a run's folder, or a file of messages or trials.")
     ],
     out: Out = None,
     overwrite: Overwrite = False,
+    measure: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A measure or module:function, in place of the default ones."),
+    ] = None,
     by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Measure each value of this column apart.")
     ] = None,
@@ -64,6 +68,7 @@ def analyze(
 
     result = analysis.analyze(
         corpus,
+        measures=measure or None,
         by=by or (),
         tag=tag,
         content_words_only=content_words,
@@ -82,7 +87,9 @@ def analyze(
 
 
 def _overview(result: "Analysis") -> str:
-    summary = result.summary
+    from rsa_jax.results.summary import CONTRASTS
+
+    summary = result.summary[~result.summary["measure"].isin(CONTRASTS)]
     keys = [name for name in summary if name not in ("measure", "mean", "se", "n")]
     means = summary.pivot(index=keys, columns="measure", values="mean")[summary["measure"].unique()]
     parts = {"Means over games": means.rename_axis(columns=None).reset_index()}

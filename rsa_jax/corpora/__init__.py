@@ -2,10 +2,9 @@
 
 from rsa_jax.corpora.corpus import Corpus
 from rsa_jax.corpora.entropy import EntropyTest, entropy_test
-from rsa_jax.corpora.pair_counts import mean_alignment
 from rsa_jax.corpora.reading import read_corpus
 from rsa_jax.corpora.reduction import most_reduced, reduction_rates
-from rsa_jax.corpora.sharing import alignment, overlap, overlap_with_previous
+from rsa_jax.corpora.sharing import alignment, mean_alignment, overlap, overlap_with_previous
 from rsa_jax.corpora.tagging import CLAUSES, PARTS_OF_SPEECH, tag
 from rsa_jax.corpora.utterances import content_words, words
 

@@ -2,32 +2,42 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from rsa_jax import limits
 from rsa_jax.corpora import tagging
+from rsa_jax.corpora.arrays import batches
 from rsa_jax.corpora.corpus import Corpus
 from rsa_jax.corpora.entropy import entropy_test
-from rsa_jax.corpora.pair_counts import mean_alignment
-from rsa_jax.corpora.reading import read_corpus
+from rsa_jax.corpora.numbering import number
+from rsa_jax.corpora.reading import Source, read_corpus
 from rsa_jax.corpora.reduction import most_reduced, reduction_rates
-from rsa_jax.corpora.sharing import overlap, overlap_with_previous
+from rsa_jax.corpora.sharing import check_speakers, overlap
 from rsa_jax.corpora.utterances import Tokenizer, content_words, words
-from rsa_jax.errors import InputError
+from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.code import import_user_code
+from rsa_jax.experiment.schema import Experiment, is_code
+from rsa_jax.measures.curves import Measure, measure, with_measures
+from rsa_jax.measures.sums import Sums, add_up
+from rsa_jax.registry import MEASURES
 from rsa_jax.results import storage
 from rsa_jax.results.columns import joined
 from rsa_jax.results.folder import OutputFolder
-from rsa_jax.results.summary import TRIAL_MEASURES, summarize
+from rsa_jax.results.result import Result
+from rsa_jax.results.summary import summarize
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DEFAULT_PERMUTATIONS = 200
+DEFAULT_MEASURES = ("overlap", "alignment")
 
 
 @dataclass(frozen=True)
@@ -37,8 +47,8 @@ class Analysis:
     name: str
     corpus: Corpus
     tables: Mapping[str, pd.DataFrame]
-    #: The file or folder that was read, which saving must not replace.
-    source: Path
+    #: The files and folders that were read, which saving must not replace.
+    sources: Sequence[Path]
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -51,24 +61,25 @@ class Analysis:
         return self.corpus.trials
 
     def plot(self) -> "Figure":
-        """A panel per measure of the summary."""
-        from rsa_jax.results.plots import plot_summary, swept_columns
+        """A panel per measure of the summary, except those that a simulation's figure leaves out."""
+        from rsa_jax.results.plots import NOT_AS_CURVES, plot_summary, plot_sweep, swept_columns
 
-        summary = self.summary
+        summary = self.summary[~self.summary["measure"].isin(NOT_AS_CURVES)]
         by = swept_columns(summary)
-        if len(by) > 2:
-            groups = summary[by].agg(", ".join, axis="columns").rename(", ".join(by))
+        if len(by) > 2 and not self.corpus.result:
+            groups = summary[by].astype(str).agg(", ".join, axis="columns").rename(", ".join(by))
             summary = pd.concat([groups, summary.drop(columns=by)], axis="columns")
         # The post-test panel joins the two audiences, so one that stands alone needs another name.
         is_audience = summary["measure"].isin(["in_group_length", "out_group_length"])
         keys = [summary[name] for name in [*swept_columns(summary), "episode"]]
         is_alone = is_audience & (is_audience.groupby(keys).transform("sum") < 2)
         measures = summary["measure"].mask(is_alone, "post_test_" + summary["measure"])
-        return plot_summary(summary.assign(measure=measures), title=self.name)
+        draw = plot_sweep if self.corpus.result else plot_summary
+        return draw(summary.assign(measure=measures), title=self.name)
 
     def output_folder(self, path: str | PathLike[str], overwrite: bool) -> OutputFolder:
         names = [*(f"{name}.csv" for name in self.tables), "trials", "report.txt", "figure.png"]
-        return OutputFolder(Path(path), names, overwrite, inputs=[self.source])
+        return OutputFolder(Path(path), names, overwrite, inputs=self.sources)
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the tables, the trials, the figure and the report."""
@@ -83,8 +94,9 @@ class Analysis:
 
 
 def analyze(
-    path: str | PathLike[str],
+    path: Source,
     *,
+    measures: str | Measure | Sequence[str | Measure] | None = None,
     by: str | Sequence[str] = (),
     tag: bool = False,
     content_words_only: bool = False,
@@ -92,45 +104,89 @@ def analyze(
     seed: int = 0,
     **layout: Any,
 ) -> Analysis:
-    """Read a refbank folder or a file of messages, and take every measure that it allows.
+    """Read people's games or a simulation's trials, and measure them as a simulation is measured.
 
-    Groups of trials that differ in the `by` columns are measured apart. `tag` adds parts of speech
-    and clauses, with spaCy. `content_words_only` leaves English function words out of overlap and
-    alignment. `permutations=0` skips the entropy test. Other options go to `read_corpus`.
+    `measures` are names or functions, as in an experiment. They default to those of a simulation's own
+    experiment, and otherwise to overlap and alignment. Groups of trials that differ in the `by` columns,
+    or in a sweep's settings, are measured apart. `tag` adds parts of speech and clauses, with spaCy.
+    `content_words_only` leaves English function words out of the utterances that measures compare.
+    `permutations=0` skips the entropy test. `read_corpus` describes `path` and the other options.
     """
-    if not isinstance(path, str | PathLike):
-        raise InputError(f"analyze takes the path of a file or folder, not a {type(path).__name__}")
     if permutations < 0 or seed < 0:
         raise InputError(f"permutations and seed cannot be negative, but are {permutations} and {seed}")
     limits.PERMUTATIONS.check(permutations)
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     corpus = read_corpus(path, keep=[name for name in by if name != "target"], **layout)
     pipeline = tagging.load_pipeline(tagging.DEFAULT_MODEL) if tag else None
-    tokenize = content_words if content_words_only else words
+    further, experiment, swept = _further_measures(measures, corpus), None, {}
+    if corpus.result:
+        grid, swept = corpus.result.experiment.grid, corpus.result.swept_columns
+        by = list(dict.fromkeys([*swept, *by]))
+        # Settings that differ in more than numbers may differ in their agents and words.
+        if all(map(corpus.result.experiment.is_real, grid)):
+            experiment = corpus.result.experiment
+    elif "alignment" in further:
+        check_speakers(corpus.trials)
+    # Agents' words are exactly those of their experiment, capitals and punctuation included.
+    tokenize = content_words if content_words_only else str.split if corpus.result else words
     speech = corpus.messages.query("role == 'speaker' and phase == 'game'")
 
     pieces = defaultdict(list)
     for group, trials, messages in _groups(corpus.trials, speech, by):
-        measured = [*_trial_measures(trials, tokenize), *_word_measures(messages, permutations, seed)]
+        measured = [
+            ("summary", _summary(trials, further, tokenize, experiment)),
+            *_post_test_overlap(trials, tokenize),
+            *_word_measures(messages, permutations, seed),
+        ]
         if pipeline is not None:
             measured += _grammar_measures(tagging.tag(messages, pipeline))
+        group = {swept.get(name, name): value for name, value in group.items()}
         for name, table in measured:
             if not table.empty:
                 pieces[name].append(pd.DataFrame(joined(group, dict(table.items()), "by_")))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in pieces.items()}
-    return Analysis(Path(path).resolve().name, corpus, tables, Path(path).resolve())
+    if "summary" not in tables:
+        raise InputError("the trials have no length, choice or other value to measure")
+    sources = corpus.result.source.files if corpus.result else []
+    if isinstance(path, Result | pd.DataFrame):
+        return Analysis(corpus.result.title if corpus.result else "", corpus, tables, sources)
+    return Analysis(Path(path).resolve().name, corpus, tables, [Path(path).resolve(), *sources])
+
+
+def _further_measures(
+    given: str | Measure | Sequence[str | Measure] | None, corpus: Corpus
+) -> tuple[str | Measure, ...]:
+    """Registered names and functions. Code is imported by name only if the caller gives that name."""
+    if given is None and corpus.result:
+        own = corpus.result.experiment.measures
+        given = [each for each in own if callable(each) or each in MEASURES]
+        for name in (each for each in own if each not in given):
+            corpus.report.notes.append(
+                f"Reading a result runs none of its code; add it with --measure {name}"
+            )
+    if given is None:
+        return DEFAULT_MEASURES
+    measures = (given,) if isinstance(given, str) or callable(given) else tuple(given)
+    for each in measures:
+        if not is_code(each) and each not in MEASURES:
+            raise unknown("measure", each, MEASURES)
+    asking = Experiment(measures=measures)
+    return import_user_code(asking).inserted_in(asking).measures
 
 
 def _groups(
     trials: pd.DataFrame, messages: pd.DataFrame, by: list[str]
-) -> Iterator[tuple[dict[str, str], pd.DataFrame, pd.DataFrame]]:
+) -> Iterator[tuple[dict[str, object], pd.DataFrame, pd.DataFrame]]:
     if not by:
         yield {}, trials, messages
         return
     # A gap is a group of its own, so that no trial goes unmeasured.
-    gaps = dict.fromkeys(by, "NA")
-    messages_of = dict(iter(messages.fillna(gaps).groupby(by)))
-    for values, rows in trials.fillna(gaps).groupby(by):
+    gaps = {name: "NA" for name in by if trials[name].hasnans}
+    trials, messages = (
+        each.astype(dict.fromkeys(gaps, "string")).fillna(gaps) for each in (trials, messages)
+    )
+    messages_of = dict(iter(messages.groupby(by, observed=True)))
+    for values, rows in trials.groupby(by, observed=True):
         yield dict(zip(by, values, strict=True)), rows, messages_of.get(values, messages[:0])
 
 
@@ -138,21 +194,31 @@ def _each(*columns: str) -> dict[str, str]:
     return {column: column for column in columns}
 
 
-def _trial_measures(trials: pd.DataFrame, tokenize: Tokenizer) -> Iterator[tuple[str, pd.DataFrame]]:
-    game = trials[trials["phase"] == "game"]
-    yield "summary", summarize(game, measures={**TRIAL_MEASURES, **_each("listener_messages")})
-    yield "summary", summarize(overlap_with_previous(game, tokenize=tokenize), measures=_each("overlap"))
-    aligned = mean_alignment(game, tokenize=tokenize)
-    yield "summary", summarize(aligned, measures=_each("alignment_within", "alignment_across"))
+def _summary(
+    trials: pd.DataFrame,
+    measures: Sequence[str | Measure],
+    tokenize: Tokenizer,
+    experiment: Experiment | None,
+) -> pd.DataFrame:
+    table, params = number(trials, tokenize, experiment), {}
+    if experiment:
+        shared = experiment.numbers().keys() - {*experiment.vary, *experiment.grid}
+        params = {name: np.array([experiment.numbers()[name]], np.float32) for name in shared}
+    measured = (with_measures(replace(games, params=params), measures) for games, _ in batches(table))
+    sums = reduce(Sums.merge, (add_up(measure(games), settings=1) for games in measured))
+    cells = {
+        "measure": sums.names,
+        "episode": table.episodes[sums.episodes - 1],
+        "block": table.blocks[sums.blocks - 1],
+    }
+    return pd.DataFrame(cells | {"mean": sums.mean[0], "se": sums.se[0], "n": sums.n[0]}).query("n > 0")
 
-    # As in a simulation's summary, the post-test stands at the last episode and block.
-    end = trials[["episode", "block"]].drop_duplicates().sort_values(["episode", "block"]).iloc[-1]
-    post_test = trials[trials["phase"] == "post_test"].assign(**end)
-    if "condition" not in trials:
-        post_test = post_test.assign(condition=None)
-    for condition, rows in post_test.groupby(post_test["condition"].fillna("post_test")):
-        yield "summary", summarize(rows, measures={f"{condition}_length": "length"})
-    if post_test[["speaker", "target", "utterance", "condition"]].notna().all(axis="columns").any():
+
+def _post_test_overlap(trials: pd.DataFrame, tokenize: Tokenizer) -> Iterator[tuple[str, pd.DataFrame]]:
+    post_test = trials[trials["phase"] == "post_test"].reindex(
+        columns=["speaker", "target", "utterance", "condition"]
+    )
+    if post_test.notna().all(axis="columns").any():
         shared = overlap(trials, tokenize=tokenize).rename(columns={"condition": "audience"})
         yield "post_test_overlap", summarize(shared, ["audience", "episode"], _each("overlap"))
 

@@ -69,7 +69,7 @@ def refuse(table: pd.DataFrame, column: str | None, is_wrong: pd.Series, cause: 
     if is_wrong.any():
         line = is_wrong.idxmax()
         text = table.at[line, column]
-        found = "NA" if pd.isna(text) else shown(text) if text else "an empty cell"
+        found = "NA" if pd.isna(text) else shown(str(text)) if text != "" else "an empty cell"
         raise InputError(f"{cell(table, line, column)}: {cause}, found {found}{hint}")
 
 

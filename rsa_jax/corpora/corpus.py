@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from rsa_jax.errors import InputError
+from rsa_jax.results.result import Result
 from rsa_jax.text import SPREADSHEET_ERRORS
 
 TRIAL_COLUMNS = (
@@ -24,6 +25,16 @@ TRIAL_COLUMNS = (
     "length",
     "correct",
     "listener_messages",
+)
+#: The further columns of a table of trials that measures read where they are present.
+OPTIONAL_COLUMNS = (
+    "context",
+    "condition",
+    "speaker_community",
+    "listener_community",
+    "membership",
+    "expected_length",
+    "expected_accuracy",
 )
 # Thai, kana and Han characters.
 UNSPACED_SCRIPT = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"
@@ -52,8 +63,8 @@ class Report:
 
     def count_skipped_rows(self, table: pd.DataFrame) -> None:
         name = Path(table.attrs["path"]).name
-        self.count(f"title rows in {name}", table.attrs["title_rows"])
-        self.count(f"blank rows in {name}", table.attrs["blank_rows"])
+        self.count(f"title rows in {name}", table.attrs.get("title_rows", 0))
+        self.count(f"blank rows in {name}", table.attrs.get("blank_rows", 0))
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,8 @@ class Corpus:
     trials: pd.DataFrame
     messages: pd.DataFrame
     report: Report
+    #: The simulation that played the trials, where they were read from one.
+    result: Result | None = None
 
     def describe(self) -> str:
         """The size of the corpus, how it was read, and what was left out."""
@@ -77,7 +90,7 @@ class Corpus:
 
 
 def assemble(
-    trials: pd.DataFrame, messages: pd.DataFrame, report: Report, source: Path, keep: Sequence[str]
+    trials: pd.DataFrame, messages: pd.DataFrame, report: Report, source: str | Path, keep: Sequence[str]
 ) -> Corpus:
     """Apply the exclusions, and give each trial its utterance, length and listener messages.
 

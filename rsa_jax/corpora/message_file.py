@@ -1,33 +1,32 @@
-"""Reads a file that has a row per message."""
+"""Reads a table that has a row per message."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
 from rsa_jax.corpora.cells import ROLES, flags, labels, names, phases, refuse, whole_numbers
-from rsa_jax.corpora.columns import expected_names, find_columns
+from rsa_jax.corpora.columns import find_columns
 from rsa_jax.corpora.corpus import Corpus, Report, assemble, check_kept_names
 from rsa_jax.corpora.gathering import gather_trials
 from rsa_jax.errors import InputError
-from rsa_jax.tabular import column_list, read_table, require_columns
+from rsa_jax.tabular import column_list, require_columns
 from rsa_jax.text import MISSING
 
 #: The columns that place a message, and so can have no gaps.
 PLACING = ("game", "episode", "block", "trial")
 
 
-def read_message_file(
-    path: Path,
+def read_messages(
+    table: pd.DataFrame,
     named: Mapping[str, str],
     speaker_role: str | None,
     listener_role: str | None,
     trials_per_block: int | None,
     keep: Sequence[str],
 ) -> Corpus:
-    """Gather the messages into trials. `read_corpus` describes the options."""
-    table = read_table(path, expected=[*expected_names(named), *keep], r_missing=True)
+    """Gather a table of text cells into trials. `read_corpus` describes the options."""
+    path = table.attrs["path"]
     columns = find_columns(table, named)
     if trials_per_block is not None:
         columns = _without_trial_columns(columns, named, trials_per_block)

@@ -1,13 +1,18 @@
-"""Whether two descriptions of a target share a word: over time (overlap) and between players (alignment)."""
+"""Overlap and alignment as tables, with a row for each value that `rsa_jax.measures` averages."""
 
 import numpy as np
 import pandas as pd
 
 from rsa_jax import limits
+from rsa_jax.corpora.arrays import batches
+from rsa_jax.corpora.numbering import as_text, number, partners
 from rsa_jax.corpora.utterances import TIME, Tokenizer, spoken, word_counts, words
 from rsa_jax.errors import InputError
+from rsa_jax.measures import population, shared_words
 
 DESCRIBER = ["run", "speaker", "target"]
+BLOCK = ["run", *TIME]
+ALIGNMENT = ["alignment_within", "alignment_across"]
 
 
 def overlap(trials: pd.DataFrame, *, tokenize: Tokenizer = words) -> pd.DataFrame:
@@ -34,10 +39,11 @@ def overlap_with_previous(trials: pd.DataFrame, *, tokenize: Tokenizer = words) 
 
     It is 1 where the utterance shares a word with that speaker's previous one for the target.
     """
-    rows = _in_order(spoken(trials, DESCRIBER))
-    previous = rows.groupby(DESCRIBER, observed=True)["utterance"].shift()
-    rows, previous = rows[previous.notna()], previous.dropna()
-    return rows.assign(overlap=_share_a_word(rows["utterance"], previous, tokenize))
+    rows = spoken(trials, DESCRIBER)
+    table, values = number(rows, tokenize), np.full(len(rows), np.nan)
+    for games, positions in batches(table):
+        values[positions[games.played]] = shared_words.overlap(games)[games.played]
+    return rows.assign(overlap=values).iloc[table.game.index].reset_index(drop=True).dropna(subset="overlap")
 
 
 def alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = words) -> pd.DataFrame:
@@ -45,52 +51,67 @@ def alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = wor
 
     Gives a row per run, target and two players (`speaker`, `other`) after `every` so many blocks
     of an episode. The value is in `alignment_within` if the two are partners in that episode, and
-    in `alignment_across` if each has another partner. The rows grow with the square of the players;
-    `mean_alignment` gives their means without listing them.
+    in `alignment_across` if not. The rows grow with the square of the players; `mean_alignment`
+    gives their means without listing them.
     """
-    rows, partners = utterances_and_partners(trials, every)
-    rows["step"] = rows.groupby(TIME).ngroup()
-    checkpoints = rows.loc[rows["block"] % every == 0, ["run", *TIME, "step"]].drop_duplicates()
-    present = partners[["run", "episode", "speaker"]].drop_duplicates()
-    asked = checkpoints.merge(present).merge(rows[DESCRIBER].drop_duplicates())
-    said = rows[[*DESCRIBER, "step", "utterance"]]
-    latest = pd.merge_asof(asked.sort_values("step"), said, on="step", by=DESCRIBER)
-    latest = latest.dropna(subset="utterance").drop(columns="step")
+    game = _game_trials(trials, every)
+    table, said = (
+        number(game, tokenize),
+        game[[*DESCRIBER, "utterance"]].assign(speaker=as_text(game["speaker"])),
+    )
+    parts = [said[:0].assign(episode=0, block=0)]
+    for games, positions in batches(table):
+        for chunk in population.latest_by_block(games, positions):
+            is_said = chunk.latest >= 0
+            step = np.nonzero(is_said)[1]
+            when = {"episode": table.episodes[chunk.episode[step]], "block": table.blocks[chunk.block[step]]}
+            parts.append(said.iloc[chunk.latest[is_said]].assign(**when))
+    latest = game.loc[game["block"] % every == 0, BLOCK].drop_duplicates().merge(pd.concat(parts))
 
-    describers = latest.groupby(["run", *TIME, "target"], observed=True).size()
+    describers = latest.groupby([*BLOCK, "target"], observed=True).size()
     limits.ALIGNED_PAIRS.check(int((describers * (describers - 1) // 2).sum()))
     pairs = latest.merge(latest.rename(columns={"speaker": "other", "utterance": "other_utterance"}))
-    pairs = pairs[pairs["speaker"] < pairs["other"]].merge(partners, how="left", indicator="found")
+    met = partners(game)
+    met = pd.concat([met, met.rename(columns={"speaker": "other", "other": "speaker"})]).drop_duplicates()
+    pairs = pairs[pairs["speaker"] < pairs["other"]].merge(met, how="left", indicator="found")
     shared = _share_a_word(pairs["utterance"], pairs["other_utterance"], tokenize)
     is_within = pairs["found"] == "both"
-    return pairs[["run", *TIME, "target", "speaker", "other"]].assign(
+    return pairs[[*BLOCK, "target", "speaker", "other"]].assign(
         alignment_within=np.where(is_within, shared, np.nan),
         alignment_across=np.where(is_within, np.nan, shared),
     )
 
 
-def utterances_and_partners(trials: pd.DataFrame, every: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """What alignment is measured on: the utterances in order, and who plays with whom."""
+def mean_alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = words) -> pd.DataFrame:
+    """The means of `alignment`'s rows for each run, episode and block, without listing those rows."""
+    game = _game_trials(trials, every)
+    check_speakers(game)
+    values = np.full((len(game), 2), np.nan)
+    for games, positions in batches(number(game, tokenize)):
+        run, episode, _, block, _ = np.nonzero(games.played)
+        means = population.alignment(games)
+        for column, name in enumerate(ALIGNMENT):
+            values[positions[games.played], column] = means[f"{name}_pairs"][run, episode, block]
+    table = game[BLOCK].assign(**dict(zip(ALIGNMENT, values.T, strict=True)))
+    table = table[table["block"] % every == 0].drop_duplicates(BLOCK).dropna(subset=ALIGNMENT, how="all")
+    return table.sort_values(BLOCK, ignore_index=True)
+
+
+def check_speakers(trials: pd.DataFrame) -> None:
+    """Alignment slows down in a crowd, which is usually a corpus whose games were not told apart."""
+    speakers = trials.groupby("run", observed=True)["speaker"].nunique()
+    limits.SPEAKERS.check(int(speakers.to_numpy().max(initial=0)))
+
+
+def _game_trials(trials: pd.DataFrame, every: int) -> pd.DataFrame:
+    """Silent trials stay, since they too say who plays with whom."""
     if every < 1:
         raise InputError(f"every must be at least 1, not {every}")
-    rows = _in_order(spoken(trials, DESCRIBER)).astype({"speaker": str})
-    return rows, _partners(spoken(trials, ["speaker", "listener"]))
-
-
-def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values([*TIME, "trial"] if "trial" in rows else TIME, ignore_index=True)
-
-
-def _partners(rows: pd.DataFrame) -> pd.DataFrame:
-    """Who plays with whom in each episode, both ways round; several listeners are joined by semicolons."""
-    pairs = rows[["run", "episode", "speaker", "listener"]].drop_duplicates().astype({"speaker": str})
-    pairs["other"] = [str(listeners).split(";") for listeners in pairs.pop("listener")]
-    pairs = pairs.explode("other").astype({"other": str})
-    return pd.concat(
-        [pairs, pairs.rename(columns={"speaker": "other", "other": "speaker"})]
-    ).drop_duplicates()
+    spoken(trials, [*DESCRIBER, "listener"])  # Refuses a sweep, or a table that lacks a column.
+    return (trials[trials["phase"] == "game"] if "phase" in trials else trials).reset_index(drop=True)
 
 
 def _share_a_word(first: pd.Series, second: pd.Series, tokenize: Tokenizer) -> np.ndarray:
-    counts = word_counts(pd.concat([first, second]), tokenize)
-    return (counts[: len(first)].multiply(counts[len(first) :]).sum(axis=1) > 0).astype("float64")
+    codes, texts = pd.factorize(pd.concat([first, second]))
+    contains = word_counts(pd.Series(texts), tokenize)
+    return shared_words.share_a_word(contains, codes[: len(first)], codes[len(first) :]).astype(float)

@@ -1,66 +1,74 @@
-"""Finished runs as NumPy arrays: what measures and tables are made from."""
+"""Finished games of agents or people as NumPy arrays: what every measure is made from."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from rsa_jax.experiment.society import Society
-from rsa_jax.experiment.world import World
-from rsa_jax.game.loop import Trials
-from rsa_jax.game.post_test import PostTest
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 ByTrial = Int[np.ndarray, "run episode pair block trial"]
+#: Stands for an agent, object or utterance where there is none, or where the data do not name it.
+MISSING = -1
+
+
+class TrialArrays(NamedTuple):
+    """What was shown, said and chosen. The rest is there only if a simulation recorded it."""
+
+    target: ByTrial
+    context: ByTrial
+    utterance: ByTrial
+    response: ByTrial
+    speaking: np.ndarray | None = None
+    listening: np.ndarray | None = None
+    lexicons: np.ndarray | None = None
+    membership: np.ndarray | None = None
+
+
+class Descriptions(NamedTuple):
+    """The post-test for one audience: expected values for agents, and observed ones for people."""
+
+    length: Float[np.ndarray, "run description"]
+    accuracy: Float[np.ndarray, "run description"]
 
 
 @dataclass(frozen=True)
-class Games:
-    """Everything counts from 0. An array that is the same in all runs has 1 on its first axis."""
+class FinishedGames:
+    """Everything counts from 0. An array that is the same in all runs may have 1 on its first axis."""
 
-    world: World
-    society: Society
-    trials: Trials
-    #: Arrays by run, agent, audience (in-group, out-group) and target.
-    post_test: PostTest | None
-    pairs: Int[np.ndarray, "run episode pair 2"]
-    #: Which of the pair speaks.
-    side: ByTrial
-    #: False for empty seats, and for the gaps in an uneven design.
+    trials: TrialArrays
+    #: False for empty seats, and for the gaps in an uneven design or corpus.
     played: Bool[np.ndarray, "run episode pair block trial"]
+    #: In games from a table, these two are masked where a trial has no value.
+    length: np.ndarray
+    correct: np.ndarray
+    speaker: ByTrial
+    listener: ByTrial
+    #: Who plays with whom. An empty seat holds the number of agents, and an unknown partner is `MISSING`.
+    pairs: Int[np.ndarray, "run episode meeting 2"]
+    communities: tuple[str, ...]
+    #: Each agent's community; `MISSING` beyond the agents that a run has.
+    membership: Int[np.ndarray, "run agent"]
+    #: By utterance and word: whether the utterance has the word.
+    contains: "np.ndarray | csr_array"
+    audiences: dict[str, Descriptions]
     #: Each run's parameters; those that differ between agents have a second axis for them.
     params: dict[str, np.ndarray]
-    #: The values of the experiment's further `measures`.
-    measured: dict[str, np.ndarray] = field(default_factory=dict)
+    #: Further values for the summary: those recorded with the trials, then those of `with_measures`.
+    measured: dict[str, np.ndarray]
 
-    @cached_property
-    def length(self) -> ByTrial:
-        # Utterances are in order of length, and a few comparisons are much faster than a lookup.
-        length = np.ones_like(self.trials.utterance)
-        for step in np.repeat(np.arange(1, len(self.world.lengths)), np.diff(self.world.lengths)).tolist():
-            length += self.trials.utterance >= step
-        return length
+    @property
+    def described(self) -> Bool[np.ndarray, "run episode pair block trial"]:
+        """The trials whose speaker, target and utterance are all known."""
+        return self.played & (self.speaker >= 0) & (self.trials.target >= 0) & (self.trials.utterance >= 0)
 
-    @cached_property
-    def correct(self) -> Bool[np.ndarray, "run episode pair block trial"]:
-        return self.trials.response == self.trials.target
-
-    @cached_property
-    def speaker(self) -> ByTrial:
-        return self._seated(self.side)
-
-    @cached_property
-    def listener(self) -> ByTrial:
-        return self._seated(1 - self.side)
-
-    def community(self, agents: np.ndarray) -> np.ndarray:
-        return np.take(self.society.membership, agents, mode="clip")
-
-    def by_block(
-        self, values: np.ndarray, where: np.ndarray | bool = True
-    ) -> Float[np.ndarray, "run episode block"]:
+    def by_block(self, values: np.ndarray) -> Float[np.ndarray, "run episode block"]:
         """The mean over the trials played in each block; NaN where there are none."""
-        counted = self.played & where
+        counted = self.played
+        if np.ma.isMaskedArray(values):
+            values = np.ma.filled(values.astype(float), np.nan)
         if values.dtype.kind == "f":
             counted = counted & ~np.isnan(values)
         if counted.all() and values.dtype.kind != "f" and values.shape[2] * values.shape[4] == 1:
@@ -70,9 +78,10 @@ class Games:
         counted = np.broadcast_to(counted, values.shape)
         return ratio(np.where(counted, values, 0).sum(axis=(2, 4), dtype=float), counted.sum(axis=(2, 4)))
 
-    def _seated(self, side: np.ndarray) -> np.ndarray:
-        seats = self.pairs[:, :, :, None, None]
-        return np.broadcast_to(np.where(side == 0, seats[..., 0], seats[..., 1]), self.trials.target.shape)
+
+def mean_of_known(values: np.ndarray) -> np.ndarray:
+    """The mean along the last axis without its NaNs; NaN, and no warning, where there is nothing else."""
+    return ratio(np.nansum(values, axis=-1, dtype=float), (~np.isnan(values)).sum(axis=-1))
 
 
 def ratio(total: np.ndarray, count: np.ndarray) -> np.ndarray:

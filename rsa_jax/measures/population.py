@@ -1,62 +1,63 @@
 """Measures of a whole population. Each costs time in proportion to the trials, not to the pairs of agents."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from rsa_jax.measures.games import Games, ratio
+from rsa_jax.measures.games import MISSING, ByTrial, FinishedGames, mean_of_known, ratio
+from rsa_jax.measures.shared_words import count_sharing_pairs, share_a_word
 
 #: A population has reached consensus when this share uses the commonest convention for every object.
 CONSENSUS = 0.9
+#: Blocks are measured together until they hold about this many latest utterances.
+CHUNK = 2**18
+
+Latest = Int[np.ndarray, "run block agent object"]
 
 
-def alignment(games: Games) -> dict[str, np.ndarray]:
+class Chunk(NamedTuple):
+    """Some consecutive blocks of all runs."""
+
+    episode: Int[np.ndarray, " block"]
+    block: Int[np.ndarray, " block"]
+    pairs: Int[np.ndarray, "run block meeting 2"]
+    latest: Latest
+
+
+def alignment(games: FinishedGames) -> dict[str, np.ndarray]:
     """How often two agents' latest utterances for an object share a word."""
-    world, membership = games.world, np.array(games.society.membership)
-    # A last row and column stand for an agent who has not yet spoken of the object.
-    overlap = np.pad(world.contains @ world.contains.T, (0, 1)).astype(float)
-    spoken = np.pad(np.ones((len(world.utterances),) * 2), (0, 1))
-    rows = []
-    for episode, latest in _latest_utterances(games):
-        counts = np.stack(
-            [
-                _counts(latest[:, :-1][:, membership == each], len(overlap))
-                for each in range(membership.max() + 1)
-            ]
-        )
-        seats = np.broadcast_to(games.pairs[:, episode], (len(latest), *games.pairs.shape[2:]))
-        one, other = (latest[np.arange(len(latest))[:, None], seats[..., side]] for side in (0, 1))
-        totals = []
-        for table in (overlap, spoken):
-            partners = table[one, other].sum(axis=(1, 2))
-            community, everyone = _among(counts, table).sum(axis=0), _among(counts.sum(axis=0), table)
-            totals.append(np.stack([partners, everyone - partners, community, everyone - community]))
-        rows.append(ratio(*totals))
-    names = ["within_pairs", "across_pairs", "within_communities", "across_communities"]
-    values = _by_block(games, rows)
-    return {
-        f"alignment_{name}": values[number]
-        for number, name in enumerate(names[: 4 if membership.any() else 2])
-    }
+    chunks = []
+    for chunk in latest_by_block(games, games.trials.utterance):
+        everyone, partners = _all_pairs(games, chunk.latest), _partners(games, chunk.latest, chunk.pairs)
+        counts = {"within_pairs": partners, "across_pairs": everyone - partners}
+        if len(games.communities) > 1:
+            community = _all_pairs(games, chunk.latest, games.membership[:, None, None])
+            counts |= {"within_communities": community, "across_communities": everyone - community}
+        chunks.append({f"alignment_{name}": ratio(*each) for name, each in counts.items()})
+    return _joined(games, chunks)
 
 
-def conventions(games: Games) -> dict[str, np.ndarray]:
+def conventions(games: FinishedGames) -> dict[str, np.ndarray]:
     """An agent's convention for an object is its latest utterance for it. Objects are averaged."""
-    rows = []
-    for _, latest in _latest_utterances(games):
-        counts = _counts(latest[:, :-1], len(games.world.utterances) + 1)[..., :-1]
-        commonest, speakers = counts.max(axis=-1), counts.sum(axis=-1)
-        objects = (speakers > 0).sum(axis=-1)
-        agreed = (commonest >= CONSENSUS * len(games.society.agents)) | (speakers == 0)
-        share = ratio(np.nansum(ratio(commonest, speakers), axis=-1), objects)
-        rows.append(
-            np.stack(
-                [share, ratio((counts > 0).sum(axis=(1, 2)), objects), agreed.all(axis=-1) & (objects > 0)]
-            )
+    agents, chunks = (games.membership >= 0).sum(axis=1)[:, None, None], []
+    for chunk in latest_by_block(games, games.trials.utterance):
+        group, _, users = _tally(games, chunk.latest)
+        speakers = (chunk.latest >= 0).sum(axis=2)
+        commonest = np.zeros(speakers.shape, int)
+        np.maximum.at(commonest.ravel(), group, users)
+        distinct = np.bincount(group, minlength=speakers.size).reshape(speakers.shape)
+        agreed = (commonest >= CONSENSUS * agents) | (speakers == 0)
+        chunks.append(
+            {
+                "share": mean_of_known(ratio(commonest, speakers)),
+                "number": ratio(distinct.sum(axis=-1), (speakers > 0).sum(axis=-1)),
+                "agreed": agreed.all(axis=-1) & speakers.any(axis=-1),
+            }
         )
-    share, number, agreed = _by_block(games, rows)
-    reached = agreed[:, :, -1] > 0
+    share, number, agreed = _joined(games, chunks).values()
+    reached = agreed[:, :, -1]
     return {
         "commonest_share": share,
         "conventions": number,
@@ -65,31 +66,39 @@ def conventions(games: Games) -> dict[str, np.ndarray]:
     }
 
 
-def code_switching(games: Games) -> dict[str, np.ndarray]:
+def code_switching(games: FinishedGames) -> dict[str, np.ndarray]:
     """Whose convention a speaker uses, where its community's and another's differ.
 
     A community's convention for an object is what its members have most often said to each other
     for it, in the last block of each earlier episode.
     """
-    trials, utterances = games.trials, len(games.world.utterances)
-    own, theirs = games.community(games.speaker), games.community(games.listener)
-    runs = np.broadcast_to(np.arange(len(own))[:, None, None, None], own[:, 0].shape)
-    counts = np.zeros((len(own), len(games.society.communities), len(games.world.objects), utterances), int)
+    described, targets = games.described & (games.listener >= 0), games.trials.target
+    run = np.arange(len(targets)).reshape(-1, 1, 1, 1, 1)
+    # People have too many utterances for a table of them all, so each run numbers its own, in their order.
+    offset = run * games.contains.shape[0]
+    distinct, utterances = np.unique(offset + np.maximum(games.trials.utterance, 0), return_inverse=True)
+    utterances = utterances.reshape(targets.shape) - np.searchsorted(distinct, offset)
+    own, theirs = (
+        games.membership[run % len(games.membership), np.where(described, agent, 0)]
+        for agent in (games.speaker, games.listener)
+    )
+    runs = np.broadcast_to(run[:, 0], own[:, 0].shape)
+    counts = np.zeros(
+        (len(own), len(games.communities), targets.max(initial=0) + 1, utterances.max() + 1), int
+    )
     values = np.full((3, *own.shape), np.nan)
     for episode in range(own.shape[1]):
-        speaker, listener, target, said = (
-            each[:, episode] for each in (own, theirs, trials.target, trials.utterance)
-        )
+        speaker, listener, target, said = (each[:, episode] for each in (own, theirs, targets, utterances))
         convention = np.where(counts.any(axis=-1), counts.argmax(axis=-1), -1)
-        known = convention.min(axis=1)[runs, target] >= 0
+        known = described[:, episode] & (convention.min(axis=1)[runs, target] >= 0)
         mine, yours = convention[runs, speaker, target], convention[runs, listener, target]
-        distinct = (convention != convention[:, :1]).any(axis=1)[runs, target]
-        across, within = known & (mine != yours), known & distinct & (speaker == listener)
+        differs = (convention != convention[:, :1]).any(axis=1)[runs, target]
+        across, within = known & (mine != yours), known & differs & (speaker == listener)
         values[:, :, episode] = np.where(
             [within, across, across], [said == mine, said == yours, said == mine], np.nan
         )
         counted = (
-            games.played[:, episode]
+            described[:, episode]
             & (speaker == listener)
             & (np.arange(own.shape[3])[:, None] == own.shape[3] - 1)
         )
@@ -101,35 +110,73 @@ def code_switching(games: Games) -> dict[str, np.ndarray]:
     )
 
 
-def _latest_utterances(games: Games) -> Iterator[tuple[int, Int[np.ndarray, "run agent object"]]]:
-    """After each block: its episode, and what each agent, then an empty seat, last said for each object."""
-    runs, episodes, _, blocks, size = games.trials.target.shape
-    silent, agents = len(games.world.utterances), len(games.society.agents)
-    latest = np.full((runs, agents + 1, len(games.world.objects)), silent)
-    speakers = np.where(games.played, games.speaker, agents)
-    for episode, block in np.ndindex(episodes, blocks):
-        for trial in range(size):
-            at = np.s_[:, episode, :, block, trial]
-            latest[np.arange(runs)[:, None], speakers[at], games.trials.target[at]] = games.trials.utterance[
-                at
-            ]
-        latest[:, agents] = silent
-        yield episode, latest
+def latest_by_block(games: FinishedGames, values: ByTrial) -> Iterator[Chunk]:
+    """After each block in turn, the `values` of each agent's latest trial for each object.
+
+    The entry is `MISSING` if the agent has not yet described the object, or has an unknown partner.
+    """
+    runs, episodes, _, blocks, _ = values.shape
+    agents, objects = games.membership.shape[1], int(games.trials.target.max(initial=0)) + 1
+    # One more agent, the empty seat, takes the trials that do not count.
+    latest = np.full((runs, agents + 1, objects), MISSING, np.int32)
+    places = np.where(games.described, games.speaker * objects + games.trials.target, agents * objects)
+    places = places + np.arange(runs).reshape(-1, 1, 1, 1, 1) * latest[0].size
+    size = max(1, CHUNK // latest.size)
+    for start in range(0, episodes * blocks, size):
+        episode, block = np.divmod(np.arange(start, min(start + size, episodes * blocks)), blocks)
+        after = np.empty((runs, len(block), agents + 1, objects), np.int32)
+        for number in range(len(block)):
+            now = np.s_[:, episode[number], :, block[number]]
+            latest.put(places[now], values[now])  # Of several values for one place, the last stays.
+            after[:, number] = latest
+        seats = np.broadcast_to(games.pairs[:, episode], (runs, len(block), *games.pairs.shape[2:]))
+        run, step, meeting = np.nonzero(seats[..., 1] == MISSING)
+        after[run, step, seats[run, step, meeting, 0]] = MISSING
+        yield Chunk(episode, block, seats, after[:, :, :agents])
 
 
-def _counts(
-    latest: Int[np.ndarray, "run agent object"], kinds: int
-) -> Int[np.ndarray, "run object utterance"]:
-    runs, _, objects = latest.shape
-    cells = (np.arange(runs)[:, None, None] * objects + np.arange(objects)) * kinds + latest % kinds
-    return np.bincount(cells.ravel(), minlength=runs * objects * kinds).reshape(runs, objects, kinds)
+def _tally(games: FinishedGames, latest: Latest, community: np.ndarray | int = 0) -> tuple[np.ndarray, ...]:
+    """Each utterance in use: its group (a run, block, object and community), its number, and its users."""
+    runs, blocks, _, objects = latest.shape
+    communities, kinds = np.max(community) + 1, games.contains.shape[0] + 1
+    groups = np.arange(runs * blocks * objects).reshape(runs, blocks, objects, 1) * communities
+    # The first kind in each group is `MISSING`, and the long axis of agents goes last, where it is fastest.
+    keys = np.add(latest.swapaxes(2, 3), groups * kinds + 1, order="C")
+    keys += np.maximum(community, 0) * kinds
+    if keys.max() < 4 * keys.size:  # Counting is faster than sorting, where its table is small.
+        counts = np.bincount(keys.ravel())
+        keys, users = np.flatnonzero(counts), counts[counts > 0]
+    else:
+        keys, users = np.unique(keys, return_counts=True)
+    group, kind = np.divmod(keys, kinds)
+    return group[kind > 0], kind[kind > 0] - 1, users[kind > 0]
 
 
-def _among(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """The sum of `table` over all pairs of different agents, and over objects."""
-    return ((counts @ table - np.diag(table)) * counts).sum(axis=(-2, -1)) / 2
+def _all_pairs(games: FinishedGames, latest: Latest, community: np.ndarray | int = 0) -> np.ndarray:
+    """By run and block, the pairs of a community's latest utterances that share a word, and all of them."""
+    runs, blocks, _, objects = latest.shape
+    group, utterance, users = _tally(games, latest, community)
+    sharers = count_sharing_pairs(games.contains, group, utterance, users)
+    others = np.bincount(group, users)[group] - 1
+    cell = group // (objects * (np.max(community) + 1))
+    counts = [np.bincount(cell, users * each, runs * blocks) / 2 for each in (sharers, others)]
+    return np.reshape(counts, (2, runs, blocks))
 
 
-def _by_block(games: Games, rows: list[np.ndarray]) -> np.ndarray:
-    runs, episodes, _, blocks, _ = games.trials.target.shape
-    return np.stack(rows, axis=-1).reshape(-1, runs, episodes, blocks)
+def _partners(games: FinishedGames, latest: Latest, seats: np.ndarray) -> np.ndarray:
+    """The same two counts, of partners alone."""
+    runs, blocks, agents, objects = latest.shape
+    is_pair = (seats[..., 1] >= 0) & (seats[..., 1] < agents)
+    first_rows = np.arange(runs * blocks).reshape(runs, blocks, 1) * agents
+    by_row = latest.reshape(-1, objects)
+    one, other = (by_row.take(first_rows + seats[..., side] * is_pair, axis=0) for side in (0, 1))
+    compared = is_pair[..., None] & (one >= 0) & (other >= 0)
+    shared = np.zeros_like(compared)
+    shared[compared] = share_a_word(games.contains, one[compared], other[compared])
+    return np.sum([shared, compared], axis=(3, 4))
+
+
+def _joined(games: FinishedGames, chunks: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The chunks' values by run, episode and block."""
+    shape = *games.trials.target.shape[:2], -1
+    return {name: np.hstack([each[name] for each in chunks]).reshape(shape) for name in chunks[0]}

@@ -6,7 +6,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from rsa_jax.measures.curves import Sums
+from rsa_jax.measures.sums import Sums
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.manifest import FileRecord
 from rsa_jax.results.storage import part_name

@@ -1,19 +1,18 @@
 """The tables with a row for each run or trial, where all counts from 1 and goes by name."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rsa_jax.measures.curves import measure
-from rsa_jax.measures.games import Games
 from rsa_jax.results.columns import distinct_names, joined, setting_columns
 from rsa_jax.results.pages import union
+from rsa_jax.runner.finished import AUDIENCES, SimulatedGames, expected_length
 from rsa_jax.runner.job import Job
 from rsa_jax.runner.shards import OK, Computed, Shard
 
-AUDIENCES = ("in_group", "out_group")
 STRANGER, OTHER_COMMUNITY = "stranger", "other"
 
 
@@ -49,7 +48,7 @@ class Details:
         self.communities = self.post_test or any(len(each.society.communities) > 1 for each in structures)
         self.guessed = union(each.society.communities for each in structures if each.horizon.hidden)
         #: The tables that this job can give.
-        self.tables: dict[str, Callable[[Shard, Games], dict[str, Any]]] = {
+        self.tables: dict[str, Callable[[Shard, SimulatedGames], dict[str, Any]]] = {
             "trials": self._trials,
             "runs": self._runs,
         }
@@ -85,11 +84,11 @@ class Details:
             codes = np.array([*(places.get(name, -1) for name in own), -1])[codes]
         return pd.Categorical.from_codes(codes, pd.Index(names, dtype="str"), validate=False)
 
-    def _trials(self, shard: Shard, games: Games) -> dict[str, Any]:
-        world, society = games.world, games.society
+    def _trials(self, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
+        world, society = games.world, shard.plan.structure.society
         columns = self._game_columns(shard, games)
         if games.post_test is not None:
-            after = self._post_test_columns(games)
+            after = self._post_test_columns(shard, games)
             order = np.argsort(np.concatenate([columns["run"], after["run"]]), kind="stable")
             columns = {
                 name: np.concatenate([each, after[name].astype(each.dtype)])[order]
@@ -110,7 +109,7 @@ class Details:
             for name, each in columns.items()
         }
 
-    def _game_columns(self, shard: Shard, games: Games) -> dict[str, np.ndarray]:
+    def _game_columns(self, shard: Shard, games: SimulatedGames) -> dict[str, np.ndarray]:
         trials, design = games.trials, shard.plan.structure.design
         columns: dict[str, Any] = _places(games) | {
             "phase": np.int8(0),
@@ -132,24 +131,31 @@ class Details:
                 columns["condition"] = codes.reshape(*design.pairs.shape[:2], *episode)
         if self.communities:
             columns |= {
-                f"{role}_community": games.community(columns[role]) for role in ("speaker", "listener")
+                f"{role}_community": games.membership.take(columns[role], mode="clip")
+                for role in ("speaker", "listener")
             }
         if trials.speaking is not None:
             columns |= _chances(trials)
         for name in self.guessed:
             for role, side in (("speaker", games.side), ("listener", 1 - games.side)):
-                guess = np.float32(np.nan)
-                if trials.membership is not None and name in games.society.communities:
-                    both = trials.membership[..., games.society.communities.index(name)]
+                guess: Any = np.float32(np.nan)
+                if trials.membership is not None and name in games.communities:
+                    both = trials.membership[..., games.communities.index(name)]
                     guess = np.where(side == 0, both[..., 0], both[..., 1])
                 columns[f"{role}_thinks_{name}"] = guess
+        if self.guessed:
+            columns["membership"] = np.float32(
+                games.measured["membership"] if trials.membership is not None else np.nan
+            )
+        if self.post_test:
+            columns |= dict.fromkeys(("expected_length", "expected_accuracy"), np.float32(np.nan))
         return _flatten(columns, trials.target.shape, games.played)
 
-    def _post_test_columns(self, games: Games) -> dict[str, np.ndarray]:
+    def _post_test_columns(self, shard: Shard, games: SimulatedGames) -> dict[str, np.ndarray]:
         assert games.post_test is not None
-        after, society = games.post_test, games.society
+        after, society = games.post_test, shard.plan.structure.society
         run, agent, audience, target = np.indices(after.utterance.shape, sparse=True)
-        own = games.community(agent)
+        own = games.membership[0, agent]
         columns = {
             "run": run,
             "episode": society.episodes + 1,
@@ -163,6 +169,9 @@ class Details:
             "response": after.response,
             "length": games.world.lengths[after.utterance],
             "correct": after.response == target,
+            "expected_length": expected_length(games.world, after),
+            "expected_accuracy": after.expected_accuracy,
+            "membership": np.nan,
             "context": after.context,
             "condition": np.array([self.names["condition"].index(name) for name in AUDIENCES])[audience],
             "speaker_community": own,
@@ -173,7 +182,7 @@ class Details:
         }
         return _flatten(columns | _chances(after), after.utterance.shape)
 
-    def _runs(self, shard: Shard, games: Games) -> dict[str, Any]:
+    def _runs(self, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
         curves = measure(games)
         values = np.concatenate([curve.values for curve in curves], axis=1, dtype=float)
         cells = {
@@ -190,8 +199,9 @@ class Details:
             "measure": pd.Categorical.from_codes(columns["measure"], [curve.name for curve in curves])
         }
 
-    def _beliefs(self, shard: Shard, games: Games) -> dict[str, Any]:
-        lexicons, agents = games.trials.lexicons, (*games.society.agents, STRANGER)
+    def _beliefs(self, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
+        lexicons, agents = games.trials.lexicons, (*shard.plan.structure.society.agents, STRANGER)
+        assert lexicons is not None
         seats, more = games.pairs[:, :, :, None, None, :, None, None], (..., None, None, None)
         word, meant = np.indices(games.world.shape, sparse=True)
         cells = {name: each[more] for name, each in _places(games).items()}
@@ -207,11 +217,12 @@ class Details:
         named["word"] = self._named("word", columns["word"], games.world.words)
         return columns | named | {"object": self._named("object", columns["object"], games.world.objects)}
 
-    def _agents(self, shard: Shard, games: Games) -> dict[str, Any]:
-        society, shape = games.society, (len(games.trials.target), len(games.society.agents))
+    def _agents(self, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
+        society = shard.plan.structure.society
+        shape = len(games.trials.target), len(society.agents)
         run, agent = np.indices(shape, sparse=True)
         cells, varied = (
-            {"run": run, "agent": agent, "community": games.community(agent)},
+            {"run": run, "agent": agent, "community": games.membership[0, agent]},
             self.job.experiment.vary,
         )
         for column, name in zip(distinct_names(varied, cells, "varied_"), varied, strict=True):
@@ -223,9 +234,9 @@ class Details:
         }
 
 
-def _places(games: Games) -> dict[str, Any]:
+def _places(games: SimulatedGames) -> dict[str, Any]:
     """Each trial's run, episode, block, and number within its pair's episode."""
-    shape = games.trials.target.shape
+    shape: Sequence[int] = games.trials.target.shape
     run, episode, _, block, _ = np.indices(shape, np.int32, sparse=True)
     played = np.broadcast_to(games.played, (len(games.played), *shape[1:]))
     trial = played.reshape(*played.shape[:3], -1).cumsum(axis=-1, dtype=np.int32).reshape(played.shape)

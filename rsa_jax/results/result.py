@@ -110,6 +110,12 @@ class Result:
         return self.summary[self.summary["measure"].isin(CONTRASTS)].reset_index(drop=True)
 
     @property
+    def swept_columns(self) -> dict[str, str]:
+        """The swept columns of `trials`, with their names in `summary`. They differ where one was taken."""
+        self._masked(self.trials)  # Refuses trials that do not record their settings.
+        return dict(zip(self.trials.columns[: len(self._masks)], self.summary, strict=False))
+
+    @property
     def title(self) -> str:
         return storage.title(self.experiment)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 
 from rsa_jax.errors import unknown
+from rsa_jax.measures.sums import standard_error
 
 TRIAL_MEASURES = {"length": "length", "accuracy": "correct"}
 CONTRASTS = ("reduction", "jump", "generalisation", "out_minus_in")
@@ -30,7 +31,9 @@ def summarize(
     long = run_means.melt(var_name="measure", ignore_index=False).dropna().reset_index()
     long["measure"] = pd.Categorical(long["measure"], categories=list(measures))
     grouped = long.groupby(["measure", *by], observed=True, dropna=False)["value"]
-    return grouped.agg(mean="mean", se="sem", n="count").reset_index().astype({"measure": str})
+    n = grouped.count()
+    table = pd.DataFrame({"mean": grouped.mean(), "se": standard_error(n * grouped.var(ddof=0), n), "n": n})
+    return table.reset_index().astype({"measure": str})
 
 
 def utterance_chances(parts: Iterable[pd.DataFrame], swept: Sequence[str] = ()) -> pd.DataFrame:
@@ -56,5 +59,5 @@ def utterance_chances(parts: Iterable[pd.DataFrame], swept: Sequence[str] = ()) 
     )
     table = n.merge(every, how="cross").merge(sums, how="left").fillna({"sum": 0, "squares": 0})
     mean = table["sum"] / table["n"]
-    se = ((table["squares"] / table["n"] - mean**2).clip(lower=0) / (table["n"] - 1)) ** 0.5
+    se = standard_error((table["squares"] - table["n"] * mean**2).clip(lower=0), table["n"])
     return table.assign(mean=mean, se=se)[[*cell, "utterance", "mean", "se", "n"]]

@@ -1,18 +1,36 @@
 """From the kernels' arrays to the finished games that measures and tables are made from."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
+from rsa_jax.experiment.world import World
+from rsa_jax.game.post_test import PostTest
 from rsa_jax.game.run import Run
 from rsa_jax.game.script import Script
-from rsa_jax.measures.games import Games
+from rsa_jax.measures.games import ByTrial, Descriptions, FinishedGames, TrialArrays
 from rsa_jax.runner.structure import Structure
 
+AUDIENCES = ("in_group", "out_group")
 
-def as_games(structure: Structure, played: Run, script: Script, numbers: Mapping[str, np.ndarray]) -> Games:
+
+@dataclass(frozen=True)
+class SimulatedGames(FinishedGames):
+    """Finished games with what only a simulation's tables need. The meetings are the trials' pairs."""
+
+    world: World
+    #: Which of the pair speaks.
+    side: ByTrial
+    #: Arrays by run, agent, audience and target.
+    post_test: PostTest | None
+
+
+def as_games(
+    structure: Structure, played: Run, script: Script, numbers: Mapping[str, np.ndarray]
+) -> SimulatedGames:
     """Put the runs of all settings on one first axis, and split each episode into its blocks."""
     settings, runs = played.ess.shape
     blocks = structure.schedule.blocks, structure.schedule.block_size
@@ -37,13 +55,51 @@ def as_games(structure: Structure, played: Run, script: Script, numbers: Mapping
         name: np.repeat(values, runs, axis=0) if settings > 1 and np.ptp(values, axis=0).any() else values[:1]
         for name, values in numbers.items()
     }
-    return Games(
-        world=structure.world,
-        society=structure.society,
-        trials=jax.tree.map(lambda array: runs_first(in_blocks(array)), played.trials),
-        post_test=jax.tree.map(runs_first, played.post_test),
-        pairs=pairs,
-        side=in_blocks(side)[None],
+    world, membership = structure.world, np.array(structure.society.membership)
+    trials = TrialArrays(**jax.tree.map(lambda array: runs_first(in_blocks(array)), played.trials)._asdict())
+    post_test = jax.tree.map(runs_first, played.post_test)
+    side, seats = in_blocks(side)[None], pairs[:, :, :, None, None]
+    speaker, listener = (np.where(side == each, seats[..., 0], seats[..., 1]) for each in (0, 1))
+    measured = {}
+    if trials.membership is not None:
+        # The chance that the two players give to their partner's true community.
+        true = np.take(membership, seats[..., ::-1, None], mode="clip")
+        measured["membership"] = np.take_along_axis(trials.membership, true, axis=-1).mean(axis=(-2, -1))
+    return SimulatedGames(
+        trials=trials,
         played=happened,
+        length=_lengths(world, trials.utterance),
+        correct=trials.response == trials.target,
+        speaker=np.broadcast_to(speaker, trials.target.shape),
+        listener=np.broadcast_to(listener, trials.target.shape),
+        pairs=pairs,
+        communities=structure.society.communities,
+        membership=membership[None],
+        contains=world.contains,
+        audiences={} if post_test is None else _audiences(world, post_test),
         params=params | {name: for_each_setting(values) for name, values in script.agent_params.items()},
+        measured=measured,
+        world=world,
+        side=side,
+        post_test=post_test,
     )
+
+
+def expected_length(world: World, post_test: PostTest) -> np.ndarray:
+    return (post_test.speaking * world.lengths).sum(axis=-1)
+
+
+def _audiences(world: World, post_test: PostTest) -> dict[str, Descriptions]:
+    expected = expected_length(world, post_test), post_test.expected_accuracy
+    return {
+        name: Descriptions(*(each[:, :, audience].reshape(len(each), -1) for each in expected))
+        for audience, name in enumerate(AUDIENCES)
+    }
+
+
+def _lengths(world: World, utterance: ByTrial) -> ByTrial:
+    # Utterances are in order of length, and a few comparisons are much faster than a lookup.
+    length = np.ones_like(utterance)
+    for step in np.repeat(np.arange(1, len(world.lengths)), np.diff(world.lengths)).tolist():
+        length += utterance >= step
+    return length

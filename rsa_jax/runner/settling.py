@@ -8,7 +8,7 @@ import numpy as np
 
 from rsa_jax.game.run import Run
 from rsa_jax.game.script import OPEN
-from rsa_jax.measures.curves import Curve, add_up
+from rsa_jax.measures.sums import Curve, add_up
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.finished import as_games
 from rsa_jax.runner.kernels import choose_layout, play_runs

@@ -8,10 +8,10 @@ import numpy as np
 
 from rsa_jax.game import states
 from rsa_jax.game.run import Run
-from rsa_jax.measures.curves import Sums, add_up, length_and_accuracy, measure, with_measures
-from rsa_jax.measures.games import Games
+from rsa_jax.measures.curves import length_and_accuracy, measure, with_measures
+from rsa_jax.measures.sums import Sums, add_up
 from rsa_jax.runner.devices import Devices, in_float32, in_float64
-from rsa_jax.runner.finished import as_games
+from rsa_jax.runner.finished import SimulatedGames, as_games
 from rsa_jax.runner.kernels import Layout, choose_layout, play_runs
 from rsa_jax.runner.methods import Numbers
 from rsa_jax.runner.plan import Plan
@@ -52,7 +52,7 @@ class Computed(NamedTuple):
     redone: np.ndarray
     #: How many runs fall below `DEGENERATE_ESS`.
     degenerate: np.ndarray
-    games: Games | None = None
+    games: SimulatedGames | None = None
 
 
 def compute(shard: Shard, devices: Devices) -> Computed:
@@ -90,7 +90,7 @@ def compute(shard: Shard, devices: Devices) -> Computed:
     )
 
 
-def _broken(games: Games) -> np.ndarray:
+def _broken(games: SimulatedGames) -> np.ndarray:
     broken = ((np.minimum(games.trials.utterance, games.trials.response) < 0) & games.played).any(
         axis=(1, 2, 3, 4)
     )

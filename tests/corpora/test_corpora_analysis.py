@@ -41,12 +41,12 @@ def test_the_summary_averages_over_games(chat):
     assert means(summary, "length") == [5, 2, 2]
     assert means(summary, "accuracy") == [0.75, 0.5, 1]
     assert means(summary, "listener_messages") == [0.25, 0, 0]
-    assert (means(summary, "overlap"), means(summary, "alignment_within")) == ([1], [1])
+    assert (means(summary, "overlap"), means(summary, "alignment_within_pairs")) == ([1], [1, 1])
 
 
 def test_function_words_can_be_ignored(chat):
     summary = analyze(chat, columns={"game": "team"}, content_words_only=True).summary
-    assert (means(summary, "overlap"), means(summary, "alignment_within")) == ([0], [0.5])
+    assert (means(summary, "overlap"), means(summary, "alignment_within_pairs")) == ([0], [0.5, 0])
 
 
 def test_the_fewest_columns_give_lengths_alone(tmp_path):
