@@ -54,11 +54,8 @@ def _batch(table: Numbered, runs: pd.Index, kind_of_correct: type) -> tuple[Fini
         accuracy = rows["expected_accuracy"].astype(float).fillna(rows["correct"].astype(float))
         return Descriptions(*(floats(each, padded(rows, [])) for each in (length, accuracy)))
 
-    game, trials, meetings = (
-        table.game,
-        padded(table.game, TIME)[:, :, None],
-        padded(table.meetings, ["episode"]),
-    )
+    game, trials = table.game, padded(table.game, TIME)[:, :, None]
+    meetings = padded(table.meetings, ["episode"])
     membership = integers(table.agents["community"], padded(table.agents, []))
     seats = [integers(table.meetings[each], meetings, membership.shape[1]) for each in ("speaker", "other")]
     correct = floats(game["correct"], trials)
@@ -77,6 +74,9 @@ def _batch(table: Numbered, runs: pd.Index, kind_of_correct: type) -> tuple[Fini
         contains=table.contains,
         audiences={name: descriptions(rows) for name, rows in table.audiences.items()},
         params={},
-        measured={name: floats(game[name], trials) for name in ("membership", "listener_messages")},
+        measured={
+            "membership": floats(game["p_membership"], trials),
+            "listener_messages": floats(game["listener_messages"], trials),
+        },
     )
     return games, integers(game.index, trials)

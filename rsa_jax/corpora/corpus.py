@@ -32,7 +32,7 @@ OPTIONAL_COLUMNS = (
     "condition",
     "speaker_community",
     "listener_community",
-    "membership",
+    "p_membership",
     "expected_length",
     "expected_accuracy",
 )

@@ -49,10 +49,8 @@ def number(trials: pd.DataFrame, tokenize: Tokenizer, experiment: Experiment | N
         known = {"agents": society.agents, "objects": world.objects}
         known |= {"contexts": world.context_names, "utterances": world.utterances}
         episodes, blocks = np.arange(society.episodes) + 1, np.arange(episode_shape(experiment, world)[0]) + 1
-    game["episode"], game["block"] = (
-        episodes.searchsorted(game["episode"]),
-        blocks.searchsorted(game["block"]),
-    )
+    game["episode"] = episodes.searchsorted(game["episode"])
+    game["block"] = blocks.searchsorted(game["block"])
 
     meetings = partners(game, known["agents"])
     players = [(meetings, "speaker"), (meetings, "other")]
@@ -101,6 +99,7 @@ def _put_numbers(
     names = pd.Index(known or sorted(set(found), key=lambda name: (len(name), name)), dtype="string")
 
     def keys(table: pd.DataFrame, column: str) -> np.ndarray:
+        """Places among all the names; unless those are known, each run's come after the run before."""
         codes, distinct = pd.factorize(table[column])
         places = np.append(names.get_indexer(as_text(pd.Series(distinct))), MISSING)[codes]
         return places if known else np.where(places < 0, MISSING, table["run"] * len(names) + places)
@@ -120,10 +119,8 @@ def _utterances(
     """Each trial's utterance, and the words that each utterance has. Texts of the same words are one."""
     codes, texts = pd.factorize(said)
     words = [tuple(tokenize(text)) for text in texts.tolist()]
-    if known:
-        distinct = [tuple(tokenize(text)) for text in known]
-    else:
-        distinct = sorted(set(words), key=lambda each: (len(each), each))
+    in_order = sorted(set(words), key=lambda each: (len(each), each))
+    distinct = list(dict.fromkeys([*(tuple(tokenize(text)) for text in known), *in_order]))
     numbers = {each: number for number, each in enumerate(distinct)}
     utterances = np.array([*(numbers[each] for each in words), MISSING])[codes]
     return utterances, word_counts(pd.Series(distinct, dtype=object), list).astype(bool)
@@ -147,6 +144,5 @@ def _each_once(meetings: pd.DataFrame) -> pd.DataFrame:
     is_known, seat = meetings["other"] != MISSING, ["run", "episode", "speaker"]
     known = meetings[is_known]
     seated = pd.concat([known[seat], known.assign(speaker=known["other"])[seat]])
-    return meetings[
-        is_known | ~pd.MultiIndex.from_frame(meetings[seat]).isin(pd.MultiIndex.from_frame(seated))
-    ]
+    is_seated = pd.MultiIndex.from_frame(meetings[seat]).isin(pd.MultiIndex.from_frame(seated))
+    return meetings[is_known | ~is_seated]

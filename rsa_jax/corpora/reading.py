@@ -46,7 +46,7 @@ def read_corpus(
         if is_described:
             raise InputError(f"{path} is a folder or result; options that describe columns are for a file")
         return _read_result(path, keep) if isinstance(path, Result) else _read_folder(Path(path), keep)
-    elif Path(path).suffix.lower() == ".parquet":
+    elif Path(path).suffix.lower() == ".parquet" and Path(path).is_file():
         table, name, is_text = read_part(Path(path)), str(path), False
     else:
         table = read_table(path, expected=[*expected_names(columns or {}), *keep], r_missing=True)

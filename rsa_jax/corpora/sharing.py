@@ -12,6 +12,7 @@ from rsa_jax.measures import population, shared_words
 
 DESCRIBER = ["run", "speaker", "target"]
 BLOCK = ["run", *TIME]
+NEEDED = [*BLOCK, "trial", "speaker", "listener", "target", "utterance"]
 ALIGNMENT = ["alignment_within", "alignment_across"]
 
 
@@ -40,7 +41,7 @@ def overlap_with_previous(trials: pd.DataFrame, *, tokenize: Tokenizer = words) 
     It is 1 where the utterance shares a word with that speaker's previous one for the target.
     """
     rows = spoken(trials, DESCRIBER)
-    table, values = number(rows, tokenize), np.full(len(rows), np.nan)
+    table, values = number(rows.filter(NEEDED), tokenize), np.full(len(rows), np.nan)
     for games, positions in batches(table):
         values[positions[games.played]] = shared_words.overlap(games)[games.played]
     return rows.assign(overlap=values).iloc[table.game.index].reset_index(drop=True).dropna(subset="overlap")
@@ -55,10 +56,8 @@ def alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer = wor
     gives their means without listing them.
     """
     game = _game_trials(trials, every)
-    table, said = (
-        number(game, tokenize),
-        game[[*DESCRIBER, "utterance"]].assign(speaker=as_text(game["speaker"])),
-    )
+    table = number(game.filter(NEEDED), tokenize)
+    said = game[[*DESCRIBER, "utterance"]].assign(speaker=as_text(game["speaker"]))
     parts = [said[:0].assign(episode=0, block=0)]
     for games, positions in batches(table):
         for chunk in population.latest_by_block(games, positions):
@@ -87,7 +86,7 @@ def mean_alignment(trials: pd.DataFrame, *, every: int = 2, tokenize: Tokenizer 
     game = _game_trials(trials, every)
     check_speakers(game)
     values = np.full((len(game), 2), np.nan)
-    for games, positions in batches(number(game, tokenize)):
+    for games, positions in batches(number(game.filter(NEEDED), tokenize)):
         run, episode, _, block, _ = np.nonzero(games.played)
         means = population.alignment(games)
         for column, name in enumerate(ALIGNMENT):

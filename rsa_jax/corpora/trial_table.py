@@ -12,7 +12,7 @@ from rsa_jax.tabular import parse_numbers, require_columns
 
 REQUIRED = [name for name in TRIAL_COLUMNS if name != "listener_messages"]
 COUNTERS = ["episode", "block", "trial"]
-VALUES = ["length", "correct", "listener_messages", "expected_length", "expected_accuracy", "membership"]
+VALUES = ["length", "correct", "listener_messages", "expected_length", "expected_accuracy", "p_membership"]
 
 
 def is_trial_table(table: pd.DataFrame) -> bool:

@@ -144,7 +144,7 @@ class Details:
                     guess = np.where(side == 0, both[..., 0], both[..., 1])
                 columns[f"{role}_thinks_{name}"] = guess
         if self.guessed:
-            columns["membership"] = np.float32(
+            columns["p_membership"] = np.float32(
                 games.measured["membership"] if trials.membership is not None else np.nan
             )
         if self.post_test:
@@ -171,7 +171,7 @@ class Details:
             "correct": after.response == target,
             "expected_length": expected_length(games.world, after),
             "expected_accuracy": after.expected_accuracy,
-            "membership": np.nan,
+            "p_membership": np.nan,
             "context": after.context,
             "condition": np.array([self.names["condition"].index(name) for name in AUDIENCES])[audience],
             "speaker_community": own,
