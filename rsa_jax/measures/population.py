@@ -1,4 +1,4 @@
-"""Measures of a whole population. Each costs time in proportion to the trials, not to the pairs of agents."""
+"""Measures of a whole population. They count agents' latest utterances, and never list all their pairs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -49,7 +49,10 @@ def test_a_run_does_not_depend_on_how_many_are_asked_for(networks):
     few, many = (rsa_jax.simulate("reduction", runs=runs, seed=5).trials for runs in (100, 100_000))
     pd.testing.assert_frame_equal(few, many.iloc[: len(few)])
     few = rsa_jax.simulate("community", runs=33, seed=3).trials
-    pd.testing.assert_frame_equal(few, networks.trials.iloc[: len(few)])
+    # The choices are the same, while chances round differently in kernels of different shapes.
+    many, expected = networks.trials.iloc[: len(few)], ["expected_length", "expected_accuracy"]
+    pd.testing.assert_frame_equal(few.drop(columns=expected), many.drop(columns=expected))
+    close(few[expected], many[expected], 1e-4)
 
 
 def test_summary_and_contrasts_follow_from_the_trials(networks):
