@@ -9,13 +9,13 @@ import pandas as pd
 
 from rsa_jax.errors import ComputeError, InputError, RsaJaxError
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.fitting.climbing import STEPS, Surface, maximise
 from rsa_jax.fitting.grid import search_grid
 from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import Model
+from rsa_jax.fitting.optimisation import STEPS, Objective, maximise
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import Fit
-from rsa_jax.fitting.search import climbed_peak, grid_peak
+from rsa_jax.fitting.search import GridScores, optimum_by_gradient, optimum_on_grid
 
 CHANCE = "chance"
 
@@ -74,10 +74,12 @@ def _start_of(given: object, likelihood: Likelihood, steps: int) -> tuple[np.nda
     if not (likelihood.automatic and likelihood.model.free):
         return None, None
     settings = _settings_of(given, likelihood)
-    peak = climbed_peak(likelihood, steps) if settings is None else grid_peak(likelihood, settings)
-    if peak.problem:
-        raise ComputeError(f"the fit did not converge: {peak.problem}")
-    return peak.values, peak.likelihood.rung
+    optimum = (
+        optimum_by_gradient(likelihood, steps) if settings is None else optimum_on_grid(likelihood, settings)
+    )
+    if optimum.problem:
+        raise ComputeError(f"the fit did not converge: {optimum.problem}")
+    return optimum.values, optimum.likelihood.rung
 
 
 def _settings_of(given: object, likelihood: Likelihood) -> pd.DataFrame | None:
@@ -87,9 +89,9 @@ def _settings_of(given: object, likelihood: Likelihood) -> pd.DataFrame | None:
     return search_grid(likelihood.model, {}) if likelihood.model.free and not likelihood.smooth else None
 
 
-def _grid_of(given: object, likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray] | None:
+def _grid_of(given: object, likelihood: Likelihood) -> GridScores | None:
     settings = _settings_of(given, likelihood)
-    return None if settings is None else (settings.to_numpy(), likelihood.by_game(settings))
+    return None if settings is None else GridScores(settings.to_numpy(), likelihood.by_game(settings))
 
 
 def check_folds(likelihood: Likelihood, folds: int) -> None:
@@ -104,11 +106,11 @@ def held_out(
     folds: int,
     steps: int,
     start: np.ndarray | None = None,
-    grid: tuple[np.ndarray, np.ndarray] | None = None,
+    grid: GridScores | None = None,
 ) -> np.ndarray:
     """[record, player]: log chances under parameters fitted without the record's fold.
 
-    `grid` holds settings and each game's log likelihood under each; without it, the search is by gradient.
+    Each fold takes the best setting of `grid`; without one, it searches by gradient from the values `start`.
     """
     model = likelihood.model
     fold_of = np.random.default_rng(likelihood.seed).permutation(likelihood.layout.games) % folds
@@ -116,13 +118,14 @@ def held_out(
     for fold in range(folds):
         seen, unseen = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
         if grid is not None:
-            values = grid[0][np.nan_to_num(grid[1][:, seen].sum(axis=1), nan=-np.inf).argmax()]
+            totals = np.nan_to_num(grid.by_game[:, seen].sum(axis=1), nan=-np.inf)
+            values = grid.settings[totals.argmax()]
         elif model.free:
-            surface = Surface(likelihood, seen)
-            spot, converged = maximise(surface, surface.first_spot(values), steps)
+            objective = Objective(likelihood, seen)
+            best, converged = maximise(objective, objective.best_start(values), steps)
             if not converged:
                 raise ComputeError(f"the fit without fold {fold + 1} did not converge within {steps} steps")
-            values = model.space.values(spot.point)
+            values = model.space.values(best.point)
         scores = likelihood.scores(np.zeros(0) if values is None else values, unseen)
         likelihood.require_chances(scores)
         log_chances += scores.forecast.log_chances

@@ -12,15 +12,15 @@ from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting import posterior
-from rsa_jax.fitting.climbing import STEPS, Surface, whitening
 from rsa_jax.fitting.comparison import check_folds, held_out, ranking
 from rsa_jax.fitting.grid import Grid, grid_estimates, search_grid, settings_of
-from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, NotTheTop, Z, profile
+from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, LocalMaximum, Z, profile_intervals
 from rsa_jax.fitting.likelihood import FINER, Likelihood
-from rsa_jax.fitting.model import Model, Space
+from rsa_jax.fitting.model import Model, SearchSpace
+from rsa_jax.fitting.optimisation import STEPS, Objective
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import INTERVALS, Fit, input_files, trials_table
-from rsa_jax.fitting.search import Peak, climbed_peak, grid_peak
+from rsa_jax.fitting.search import Optimum, optimum_by_gradient, optimum_on_grid
 
 Source = str | Path | Experiment
 Columns = Mapping[str, str] | None
@@ -100,19 +100,19 @@ def fit(
     notes, diagnostics = list(likelihood.layout.records.notes), None
     if method == "grid":
         settings = search_grid(model, grid or {})
-        peak = grid_peak(likelihood, settings)
-        assert peak.grid is not None
-        diagnostics = settings.assign(log_likelihood=peak.grid[1].sum(axis=1))
+        optimum = optimum_on_grid(likelihood, settings)
+        assert optimum.grid is not None
+        diagnostics = settings.assign(log_likelihood=optimum.grid.by_game.sum(axis=1))
         found, problem = grid_estimates(model, diagnostics)
-        problem = peak.problem or problem
+        problem = optimum.problem or problem
     else:
-        peak, found = _maximum(likelihood, steps)
-        problem = peak.problem
+        optimum, found = _maximum(likelihood, steps)
+        problem = optimum.problem
         if likelihood.layout.games < LEAST_GAMES and not problem:
             notes.append(f"With under {LEAST_GAMES} games, the intervals take the model to be true")
-    likelihood = peak.likelihood
+    likelihood = optimum.likelihood
     if not likelihood.exact and not problem:
-        found = _with_engine_error(found, peak, notes)
+        found = _with_engine_error(found, optimum, notes)
     estimates = pd.DataFrame(found)
     if method == "posterior" and not problem:
         diagnostics = posterior.sample(likelihood, beliefs, found, draws)
@@ -126,7 +126,7 @@ def fit(
         warnings.warn(f"the fit did not converge: {problem}", ConvergenceWarning, stacklevel=2)
     elif folds:
         compared = ranking(
-            {"fitted model": held_out(likelihood, folds, steps, values, peak.grid)}, likelihood
+            {"fitted model": held_out(likelihood, folds, steps, values, optimum.grid)}, likelihood
         )
     trials = trials_table(likelihood, scores)
     return Fit(
@@ -159,41 +159,41 @@ def _check_request(model: Model, method: str | None, grid: Any, priors: Any, dra
     limits.DRAWS.check(draws)
 
 
-def _maximum(likelihood: Likelihood, steps: int) -> tuple[Peak, list[Estimate]]:
+def _maximum(likelihood: Likelihood, steps: int) -> tuple[Optimum, list[Estimate]]:
     start = None
     for _ in range(RESTARTS):
-        peak = climbed_peak(likelihood, steps, start)
-        if peak.problem:
+        optimum = optimum_by_gradient(likelihood, steps, start)
+        if optimum.problem:
             break
-        assert peak.spot is not None
-        surface = Surface(peak.likelihood)
+        assert optimum.evaluation is not None
         try:
-            return peak, profile(surface, peak.spot, surface.curvature(peak.spot))
-        except NotTheTop as higher:
-            start = higher.spot.point
+            return optimum, profile_intervals(Objective(optimum.likelihood), optimum.evaluation)
+        except LocalMaximum as local:
+            start = local.higher.point
     unbounded = [
         Estimate(name, value, np.nan, np.nan, False, "")
-        for name, value in zip(likelihood.model.free, peak.values, strict=True)
+        for name, value in zip(likelihood.model.free, optimum.values, strict=True)
     ]
-    return peak._replace(problem=peak.problem or "each maximum led on to a higher one"), unbounded
+    return optimum._replace(problem=optimum.problem or "each maximum led on to a higher one"), unbounded
 
 
-def _with_engine_error(found: list[Estimate], peak: Peak, notes: list[str]) -> list[Estimate]:
-    """Say how approximate the engine is, and allow for that in the intervals of a climb."""
-    likelihood, spot, coarser = peak.likelihood, peak.spot, peak.coarser
+def _with_engine_error(found: list[Estimate], optimum: Optimum, notes: list[str]) -> list[Estimate]:
+    """Say how approximate the engine is, and allow for that in the profile intervals."""
+    likelihood, best, coarser = optimum.likelihood, optimum.evaluation, optimum.coarser
     opening = f"The engine {likelihood.method.engine!r} is approximate"
     effort, space = likelihood.method.effort, likelihood.model.space
     if coarser is not None:
         notes.append(f"{opening}: its effort was raised to {effort:,}, where the estimates stopped moving")
-        if spot is None or coarser.spot is None:
+        if best is None or coarser.evaluation is None:
             return found
-        return _stretched(found, (spot.point - coarser.spot.point) / (FINER - 1), space)
-    finer = Surface(likelihood.at_rung(1))
-    if spot is None:
-        change = finer.likelihood.scores(peak.values).total - likelihood.scores(peak.values).total
+        return _stretched(found, (best.point - coarser.evaluation.point) / (FINER - 1), space)
+    finer = Objective(likelihood.at_rung(1))
+    if best is None:
+        change = finer.likelihood.scores(optimum.values).total - likelihood.scores(optimum.values).total
     else:
-        there, basis = finer.at(spot.point), whitening(Surface(likelihood).curvature(spot))
-        change = there.height - spot.height
+        objective, there = Objective(likelihood), finer.at(best.point)
+        basis = objective.basis(best, objective.curvature(best))
+        change = there.log_likelihood - best.log_likelihood
         found = _stretched(found, basis @ (there.gradient @ basis) * FINER / (FINER - 1), space)
     notes.append(
         f"{opening}: {FINER} times its effort of {effort:,} changes the log likelihood by {change:+.2f}"
@@ -201,12 +201,11 @@ def _with_engine_error(found: list[Estimate], peak: Peak, notes: list[str]) -> l
     return found
 
 
-def _stretched(found: list[Estimate], shift: np.ndarray, space: Space) -> list[Estimate]:
+def _stretched(found: list[Estimate], shift: np.ndarray, space: SearchSpace) -> list[Estimate]:
     """Stretch each interval by `shift`, the move under unlimited effort, and note a move that matters."""
 
     def moved(field: str) -> np.ndarray:
-        point = space.point(np.array([getattr(each, field) for each in found])) + shift
-        return space.values(np.clip(point, -space.reach, space.reach))
+        return space.values(space.point(np.array([getattr(each, field) for each in found])) + shift)
 
     stretched = []
     for each, value, low, high in zip(found, moved("estimate"), moved("low"), moved("high"), strict=True):

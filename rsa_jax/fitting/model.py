@@ -22,37 +22,28 @@ MARGIN = 1e-12
 
 
 @dataclass(frozen=True)
-class Space:
-    """Coordinates without limits, in which a maximum at a limit is an ordinary smooth one.
-
-    asinh(value) is a sine of the coordinate, so large values move by factors and a limit is a turning point.
-    """
+class SearchSpace:
+    """The free parameters' ranges. A search moves a point, asinh(values), so large values move by factors."""
 
     low: np.ndarray
     high: np.ndarray
 
     @property
-    def radius(self) -> np.ndarray:
-        return (np.arcsinh(self.high) - np.arcsinh(self.low)) / 2
+    def lowest_point(self) -> np.ndarray:
+        return self.point(self.low)
 
     @property
-    def reach(self) -> np.ndarray:
-        """The coordinate of each upper limit, and minus that of each lower one."""
-        return self.radius * np.pi / 2
-
-    def values(self, point: np.ndarray) -> np.ndarray:
-        stretched = np.arcsinh(self.low) + self.radius * (1 + np.sin(point / self.radius))
-        return np.clip(np.sinh(stretched), self.low + MARGIN, self.high - MARGIN)
-
-    def slopes(self, point: np.ndarray) -> np.ndarray:
-        return np.hypot(1, self.values(point)) * np.cos(point / self.radius)
+    def highest_point(self) -> np.ndarray:
+        return self.point(self.high)
 
     def point(self, values: np.ndarray) -> np.ndarray:
-        sine = (np.arcsinh(values) - np.arcsinh(self.low)) / self.radius - 1
-        return self.radius * np.arcsin(np.clip(sine, -1, 1))
+        return np.arcsinh(values)
+
+    def values(self, point: np.ndarray) -> np.ndarray:
+        return np.clip(np.sinh(point), self.low + MARGIN, self.high - MARGIN)
 
     def inside(self, values: np.ndarray) -> np.ndarray:
-        """A search that started at a limit would stay there."""
+        """The values, moved off any limit: there, a gradient may vanish or be enormous."""
         width = np.minimum(1, self.high - self.low)
         clear = (values > self.low + 1e-3 * width) & (values < self.high - 1e-3 * width)
         return np.where(clear, values, np.clip(values, self.low + 0.02 * width, self.high - 0.02 * width))
@@ -96,7 +87,7 @@ class Model:
         self.ranges = dict(ranges or {})
         for name in self.ranges.keys() - set(self.free):
             raise InputError(f"{name} has a range but is not free")
-        self.space = Space(*np.array([self._range(name) for name in self.free], float).reshape(-1, 2).T)
+        self.space = SearchSpace(*np.array([self._range(name) for name in self.free], float).reshape(-1, 2).T)
 
     @property
     def start(self) -> np.ndarray:

@@ -16,9 +16,9 @@ from rsa_jax.errors import InputError
 from rsa_jax.fitting import likelihood
 from rsa_jax.fitting.estimation import _stretched
 from rsa_jax.fitting.intervals import Estimate
-from rsa_jax.fitting.model import Space
+from rsa_jax.fitting.model import SearchSpace
 from rsa_jax.fitting.posterior import summarise
-from rsa_jax.fitting.search import grid_peak
+from rsa_jax.fitting.search import optimum_on_grid
 
 TRUTH = {"alpha": 5.0, "cost_weight": 0.35, "discount": 0.65}
 DYADS, SAMPLES = 128, 40
@@ -75,6 +75,30 @@ def test_a_users_parameter_gets_the_binomial_estimate_and_interval(heads):
     assert row["identified"] and ("limit" in row["note"]) == (sum(heads) == 0)
 
 
+def test_a_search_backs_away_from_values_that_give_the_data_no_chance():
+    # Without a range, both the search and the profile stray above a chance of 1.
+    row = rsa_jax.fit(COIN, tosses(8, 8, 7), "heads").estimates.iloc[0]
+    assert row["estimate"] == pytest.approx(23 / 24, abs=2e-3)
+    assert (row["low"], row["high"]) == pytest.approx(likelihood_ratio_interval(23, 24), abs=3e-3)
+
+
+def test_parameters_that_trade_off_are_identified_if_both_are_at_their_limits():
+    estimates = rsa_jax.fit(COIN, tosses(8, 8, 8), "heads,share", ranges=UNIT | {"share": (0, 1)}).estimates
+    assert estimates["identified"].all() and (estimates["estimate"] == 1).all()
+    assert estimates["low"].tolist() == pytest.approx([1 - likelihood_ratio_interval(0, 24)[1]] * 2, abs=3e-3)
+
+
+def test_an_interval_does_not_end_where_a_profile_loses_its_way():
+    # These players never err, so the likelihood is a plateau with cliffs.
+    flawless = rsa_jax.load("chai-reduction", **TRUTH | {"discount": 1.0, "epsilon": 0.0})
+    games = rsa_jax.simulate(flawless, runs=64, seed=4)
+    fit = rsa_jax.fit("chai-reduction", games, [*TRUTH, "epsilon", "lapse"])
+    inside = rsa_jax.load("chai-reduction", alpha=1e5, cost_weight=0.0, discount=0.8, epsilon=0.005)
+    there = rsa_jax.replay(inside, games)[["log_p_utterance", "log_p_response"]].sum().sum()
+    assert fit.log_likelihood - there < stats.chi2.ppf(0.95, 1) / 2
+    assert fit.estimates.set_index("parameter").loc["epsilon", "high"] > inside.epsilon
+
+
 def test_intervals_widen_when_games_differ_more_than_the_model_allows():
     # Each game repeats one toss, so the 160 tosses are worth 20.
     row = rsa_jax.fit(COIN, tosses(*[TOSSES] * 8, *[0] * 12), "heads", ranges=UNIT).estimates.iloc[0]
@@ -107,7 +131,7 @@ def test_chains_that_disagree_are_a_problem():
 
 
 def test_an_engines_bias_stretches_the_interval():
-    found, line = [Estimate("x", 0, -0.02, 0.02, True, "")], Space(np.array([-1e30]), np.array([1e30]))
+    found, line = [Estimate("x", 0, -0.02, 0.02, True, "")], SearchSpace(np.array([-1e30]), np.array([1e30]))
     (stretched,) = _stretched(found, np.array([0.04]), line)
     assert (stretched.low, stretched.high) == pytest.approx((-0.02, 0.06), abs=1e-3)
     assert "nearer 0.04; raise effort" in stretched.note
@@ -201,8 +225,8 @@ def test_a_grid_is_searched_until_its_best_setting_stays(tops, best, settled):
         )
 
     ladder = SimpleNamespace(automatic=True, at_rung=at_rung, model=SimpleNamespace(free=["x"]))
-    peak = grid_peak(ladder, pd.DataFrame({"x": np.arange(12.0)}))
-    assert (peak.values.item(), not peak.problem) == (best, settled)
+    optimum = optimum_on_grid(ladder, pd.DataFrame({"x": np.arange(12.0)}))
+    assert (optimum.values.item(), not optimum.problem) == (best, settled)
 
 
 def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_path):
@@ -247,7 +271,7 @@ def test_a_bad_request_names_its_cause(options, cause):
         rsa_jax.fit("arbitrariness", tosses(1, 2), **{"free": "alpha"} | options)
 
 
-def test_an_engine_without_a_gradient_refuses_to_climb():
+def test_an_engine_without_a_gradient_refuses_maximum_likelihood():
     with pytest.raises(InputError, match="no gradient"):
         rsa_jax.fit(
             rsa_jax.load("reduction", prior="beta", inference="particles"), tosses(1), "alpha", method="ml"
