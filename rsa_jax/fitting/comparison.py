@@ -9,7 +9,7 @@ import pandas as pd
 
 from rsa_jax.errors import ComputeError, InputError, RsaJaxError
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.fitting.grid import search_grid
+from rsa_jax.fitting.grid import settings_to_search
 from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import Model
 from rsa_jax.fitting.optimisation import STEPS, Objective, maximise
@@ -86,7 +86,9 @@ def _settings_of(given: object, likelihood: Likelihood) -> pd.DataFrame | None:
     """The grid that a finished fit searched, or that an engine without a gradient needs."""
     if isinstance(given, Fit) and given.method == "grid" and given.diagnostics is not None:
         return given.diagnostics[list(given.model.free)]
-    return search_grid(likelihood.model, {}) if likelihood.model.free and not likelihood.smooth else None
+    return (
+        settings_to_search(likelihood.model, {}) if likelihood.model.free and not likelihood.smooth else None
+    )
 
 
 def _grid_of(given: object, likelihood: Likelihood) -> GridScores | None:

@@ -3,17 +3,17 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpyro.distributions import Distribution
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting import posterior
 from rsa_jax.fitting.comparison import check_folds, held_out, ranking
-from rsa_jax.fitting.grid import Grid, grid_estimates, search_grid, settings_of
+from rsa_jax.fitting.grid import GridAxes, grid_estimates, grid_settings, settings_to_search
 from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, LocalMaximum, Z, profile_intervals
 from rsa_jax.fitting.likelihood import FINER, Likelihood
 from rsa_jax.fitting.model import Model, SearchSpace
@@ -22,7 +22,6 @@ from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import INTERVALS, Fit, input_files, trials_table
 from rsa_jax.fitting.search import Optimum, optimum_by_gradient, optimum_on_grid
 
-Source = str | Path | Experiment
 Columns = Mapping[str, str] | None
 RESTARTS = 4
 
@@ -32,7 +31,7 @@ class ConvergenceWarning(RuntimeWarning):
 
 
 def replay(
-    experiment: Source,
+    experiment: str | Path | Experiment,
     data: Data,
     *,
     lapse: float = 0.0,
@@ -48,9 +47,9 @@ def replay(
 
 
 def log_likelihoods(
-    experiment: Source,
+    experiment: str | Path | Experiment,
     data: Data,
-    grid: Grid,
+    grid: GridAxes,
     *,
     lapse: float = 0.0,
     engine: str = "auto",
@@ -59,14 +58,14 @@ def log_likelihoods(
 ) -> pd.DataFrame:
     """The data's log likelihood at each setting of a grid; minus infinity where they have no chance."""
     model = Model(experiment, lapse=lapse, engine=engine)
-    settings = settings_of(model, grid)
+    settings = grid_settings(model, grid)
     return settings.assign(
         log_likelihood=Likelihood(model, data, columns, seed).by_game(settings).sum(axis=1)
     )
 
 
 def fit(
-    experiment: Source,
+    experiment: str | Path | Experiment,
     data: Data,
     free: str | Iterable[str],
     *,
@@ -74,8 +73,8 @@ def fit(
     lapse: float = 0.0,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     engine: str = "auto",
-    grid: Grid | None = None,
-    priors: Mapping[str, Any] | None = None,
+    grid: GridAxes | None = None,
+    priors: Mapping[str, Distribution] | None = None,
     draws: int = 500,
     steps: int = STEPS,
     folds: int | None = None,
@@ -96,10 +95,10 @@ def fit(
     if folds is not None:
         check_folds(likelihood, folds)
     with likelihood.precision():
-        beliefs = posterior.priors_of(model, priors or {}) if method == "posterior" else {}
+        all_priors = posterior.priors_of(model, priors or {}) if method == "posterior" else {}
     notes, diagnostics = list(likelihood.layout.records.notes), None
     if method == "grid":
-        settings = search_grid(model, grid or {})
+        settings = settings_to_search(model, grid or {})
         optimum = optimum_on_grid(likelihood, settings)
         assert optimum.grid is not None
         diagnostics = settings.assign(log_likelihood=optimum.grid.by_game.sum(axis=1))
@@ -115,8 +114,8 @@ def fit(
         found = _with_engine_error(found, optimum, notes)
     estimates = pd.DataFrame(found)
     if method == "posterior" and not problem:
-        diagnostics = posterior.sample(likelihood, beliefs, found, draws)
-        estimates, problem = posterior.summarise(diagnostics, found)
+        diagnostics = posterior.sample(likelihood, all_priors, found, draws)
+        estimates, problem = posterior.summarise_draws(diagnostics, found)
     values = estimates["estimate"].to_numpy()
     scores = likelihood.scores(values)
     likelihood.require_chances(scores)
@@ -138,13 +137,20 @@ def fit(
         problem,
         tuple(notes),
         diagnostics,
-        compared,
-        likelihood.rung,
-        input_files(model.experiment, data),
+        held_out=compared,
+        rung=likelihood.rung,
+        inputs=input_files(model.experiment, data),
     )
 
 
-def _check_request(model: Model, method: str | None, grid: Any, priors: Any, draws: int, steps: int) -> None:
+def _check_request(
+    model: Model,
+    method: str | None,
+    grid: GridAxes | None,
+    priors: Mapping[str, Distribution] | None,
+    draws: int,
+    steps: int,
+) -> None:
     if not model.free:
         raise InputError("nothing to fit; name the free parameters")
     if method not in (None, *INTERVALS):
@@ -160,6 +166,7 @@ def _check_request(model: Model, method: str | None, grid: Any, priors: Any, dra
 
 
 def _maximum(likelihood: Likelihood, steps: int) -> tuple[Optimum, list[Estimate]]:
+    """The optimum and its estimates. The search starts again from any higher point that a profile finds."""
     start = None
     for _ in range(RESTARTS):
         optimum = optimum_by_gradient(likelihood, steps, start)

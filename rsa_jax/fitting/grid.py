@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.grid import axis_size, parse_axis
-from rsa_jax.fitting.intervals import Estimate, Z, judged
+from rsa_jax.fitting.intervals import Estimate, Z, judge_estimate
 from rsa_jax.fitting.model import FAR, Model
 
-Grid = Mapping[str, Any]
+#: Each parameter's values, or a text that gives them.
+GridAxes = Mapping[str, str | ArrayLike]
 POINTS = 7
 
 
-def settings_of(model: Model, grid: Grid) -> pd.DataFrame:
+def grid_settings(model: Model, grid: GridAxes) -> pd.DataFrame:
     """The product of a grid's axes, each a list or a text such as "1:16:5:log", checked against the model."""
     if not len(grid):
         raise InputError("a grid is a dict from one or more parameters to their values")
@@ -38,7 +39,7 @@ def settings_of(model: Model, grid: Grid) -> pd.DataFrame:
     return pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
 
 
-def search_grid(model: Model, given: Grid) -> pd.DataFrame:
+def settings_to_search(model: Model, given: GridAxes) -> pd.DataFrame:
     """The settings to try: the given axes, and a coarse one for each other free parameter."""
     for name in given.keys() - set(model.free):
         raise InputError(f"{name} has a grid but is not free")
@@ -48,22 +49,22 @@ def search_grid(model: Model, given: Grid) -> pd.DataFrame:
     ):
         around = np.clip(np.sinh(np.arcsinh(start) + np.linspace(-1.5, 1.5, POINTS)), low, high)
         axes[name] = given.get(name, np.linspace(low, high, POINTS) if high - low < FAR else around)
-    return settings_of(model, axes)
+    return grid_settings(model, axes)
 
 
-def grid_estimates(model: Model, surface: pd.DataFrame) -> tuple[list[Estimate], str]:
-    """The best setting, and why it is not to be trusted, if so.
+def grid_estimates(model: Model, table: pd.DataFrame) -> tuple[list[Estimate], str]:
+    """The best setting of a `table` with a `log_likelihood` column, and why it is not to be trusted, if so.
 
     An interval runs out to the nearest values that the data reject, or to the limits if there are none.
     """
-    best = surface.loc[surface["log_likelihood"].idxmax()]
+    best = table.loc[table["log_likelihood"].idxmax()]
     estimates, problem = [], ""
     for name, least, most in zip(model.free, model.space.low, model.space.high, strict=True):
-        heights = surface.groupby(name)["log_likelihood"].max()
-        values = heights.index.to_numpy()
-        allowed = np.flatnonzero(heights >= best["log_likelihood"] - Z**2 / 2)
+        profile = table.groupby(name)["log_likelihood"].max()
+        values = profile.index.to_numpy()
+        allowed = np.flatnonzero(profile >= best["log_likelihood"] - Z**2 / 2)
         low, high = np.array([least, *values, most])[[allowed[0], allowed[-1] + 2]]
-        estimate = judged(model, name, best[name], low, high)
+        estimate = judge_estimate(model, name, best[name], low, high)
         if not estimate.identified and len(allowed) < len(values):
             estimate = estimate._replace(note=f"{estimate.note} within this grid")
         estimates.append(estimate)

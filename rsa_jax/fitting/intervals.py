@@ -51,18 +51,20 @@ def profile_intervals(objective: Objective, maximum: Evaluation) -> list[Estimat
     estimates = []
     for which, (name, confound) in enumerate(zip(model.free, _confounds(model, maximum), strict=True)):
         if confound:
-            estimate = judged(model, name, values[which], model.space.low[which], model.space.high[which])
+            estimate = judge_estimate(
+                model, name, values[which], model.space.low[which], model.space.high[which]
+            )
             estimates.append(estimate._replace(identified=False, note=confound))
         else:
             target = Z * widening[which]
             low, high = (
                 Profile(objective, maximum, curvature, which, sign, target).end() for sign in (-1, 1)
             )
-            estimates.append(judged(model, name, values[which], low, high))
+            estimates.append(judge_estimate(model, name, values[which], low, high))
     return estimates
 
 
-def judged(model: Model, name: str, value: float, low: float, high: float) -> Estimate:
+def judge_estimate(model: Model, name: str, value: float, low: float, high: float) -> Estimate:
     """An estimate, with what its interval says about whether the data identify it."""
     least, most = (each[model.free.index(name)] for each in (model.space.low, model.space.high))
     note = ""

@@ -14,7 +14,7 @@ import pandas as pd
 from jax import Array
 
 from rsa_jax.errors import ComputeError, InputError
-from rsa_jax.fitting.layout import lay_out
+from rsa_jax.fitting.encoding import encode_games
 from rsa_jax.fitting.model import LAPSE, Model
 from rsa_jax.fitting.reading import Data, read_records
 from rsa_jax.fitting.replaying import Forecast, Played, Replayer
@@ -79,7 +79,7 @@ class Likelihood:
             raise InputError(f"seed = {seed!r} must be a whole number from 0 up")
         self.model, self.seed = model, int(seed)
         self.structure = structure = Structure(model.experiment)
-        self.layout = lay_out(read_records(data, columns or {}, model.experiment.swap_roles), structure)
+        self.layout = encode_games(read_records(data, columns or {}, model.experiment.swap_roles), structure)
         self.scored, self.game = self.layout.scored, self.layout.places[0]
         structure.world, structure.horizon = self.layout.world, self.layout.horizon
         structure.society = dataclasses.replace(structure.society, episodes=structure.horizon.episodes)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from rsa_jax.experiment.schema import Experiment
 
 LAPSE = "lapse"
 RESULT_COLUMNS = ("log_likelihood", "chain", "draw", "divergent")
-ENGINES = ("auto", "filter")
+FITTING_ENGINES = ("auto", "filter")
 #: A limit this far out stands for none.
 FAR = 1e3
 #: Values keep this far from their limits, where gradients may not exist.
@@ -70,15 +69,15 @@ class Model:
             raise InputError(
                 "a fit takes one setting for all players, but the experiment has [grid] or [vary]"
             )
-        if engine not in ENGINES:
-            raise unknown("engine", engine, ENGINES)
+        if engine not in FITTING_ENGINES:
+            raise unknown("engine", engine, FITTING_ENGINES)
         if not isinstance(lapse, int | float) or not 0 <= lapse <= 1:
             raise InputError(f"lapse = {lapse!r} must be a number from 0 to 1")
         #: A user's own parameter of that name takes the place of the built-in lapse.
         self.lapses = LAPSE not in self.experiment.parameters
         if lapse and not self.lapses:
             raise InputError("this experiment has a parameter of its own named lapse; set that one")
-        self.numbers: dict[str, Any] = {LAPSE: float(lapse)} | self.experiment.numbers()
+        self.numbers: dict[str, float | list] = {LAPSE: float(lapse)} | self.experiment.numbers()
         self.free = tuple(name.strip() for name in (free.split(",") if isinstance(free, str) else free))
         for name in self.free:
             self.check_name(name)
@@ -109,7 +108,7 @@ class Model:
     def limits(self, name: str) -> tuple[float, float]:
         return (0.0, 1.0) if name == LAPSE and self.lapses else value_range(self.experiment, name)
 
-    def setting(self, values: Iterable[Any]) -> dict[str, Any]:
+    def setting(self, values: Iterable[float]) -> dict[str, float | list]:
         """All the numbers, with these values for the free ones."""
         return self.numbers | dict(zip(self.free, values, strict=True))
 

@@ -1,7 +1,6 @@
 """A posterior over the free parameters, by NumPyro's No-U-Turn sampler."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +25,7 @@ LEAST_ESS = 100
 MOST_DIVERGENT = 0.01
 
 
-def priors_of(model: Model, given: Mapping[str, Any]) -> dict[str, dist.Distribution]:
+def priors_of(model: Model, given: Mapping[str, dist.Distribution]) -> dict[str, dist.Distribution]:
     """Uniform over a bounded range, and else a wide Cauchy, unless a prior is given."""
     for name in given.keys() - set(model.free):
         raise InputError(f"{name} has a prior but is not free")
@@ -41,7 +40,7 @@ def priors_of(model: Model, given: Mapping[str, Any]) -> dict[str, dist.Distribu
     return priors
 
 
-def _checked(name: str, prior: Any, low: float, high: float) -> dist.Distribution:
+def _checked(name: str, prior: object, low: float, high: float) -> dist.Distribution:
     if not isinstance(prior, dist.Distribution) or prior.shape() or prior.support.is_discrete:
         raise InputError(f"the prior of {name} must be a continuous NumPyro distribution of one number")
     least, most = (
@@ -64,9 +63,9 @@ def sample(
         numpyro.factor("the games' likelihood", likelihood.total(values))
 
     def starts(estimate: Estimate) -> jax.Array:
-        name, value, low, high, *_ = estimate
+        value, low, high = estimate.estimate, estimate.low, estimate.high
         values = value + rng.uniform(-1, 1, CHAINS) * min(value - low, high - value, 1 + abs(value)) / 2
-        places = np.asarray(dist.biject_to(priors[name].support).inv(values))
+        places = np.asarray(dist.biject_to(priors[estimate.parameter].support).inv(values))
         # At a limit, or outside the prior, a chain starts where NumPyro would start it.
         return jnp.asarray(np.where(np.abs(places) < 1e3, places, rng.uniform(-2, 2, CHAINS)))
 
@@ -90,7 +89,7 @@ def sample(
     )
 
 
-def summarise(draws: pd.DataFrame, around: list[Estimate]) -> tuple[pd.DataFrame, str]:
+def summarise_draws(draws: pd.DataFrame, around: list[Estimate]) -> tuple[pd.DataFrame, str]:
     """Medians, central 95% intervals and diagnostics; and why they are not to be trusted, if so.
 
     Whether the data identify a parameter is the likelihood's verdict, which no prior changes.

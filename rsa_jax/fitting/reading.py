@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -69,7 +69,7 @@ def read_records(data: Data, named: Mapping[str, str], swap_roles: str) -> Recor
     return Records(rows, source, tuple(notes))
 
 
-def _as_text(data: Any, named: Mapping[str, str]) -> pd.DataFrame:
+def _as_text(data: Data, named: Mapping[str, str]) -> pd.DataFrame:
     if isinstance(data, Result):
         frame, name = data.trials, "the trials"
     elif isinstance(data, pd.DataFrame):

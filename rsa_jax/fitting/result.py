@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,12 +20,17 @@ from rsa_jax.results.summary import summarize
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-#: For each measure: its column in the data, the model's forecast of it, and its label.
-MEASURES = {
-    "accuracy": ("correct", "expected_accuracy", "accuracy"),
-    "length": ("length", "expected_length", "words per utterance"),
-    "repetition": ("repeated", "expected_repetition", "same utterance as last time"),
-}
+
+class FigurePanel(NamedTuple):
+    #: The columns of the trials that hold a measure, and the model's forecast of it.
+    observed: str
+    expected: str
+    label: str
+
+
+ACCURACY = FigurePanel("correct", "expected_accuracy", "accuracy")
+LENGTH = FigurePanel("length", "expected_length", "words per utterance")
+REPETITION = FigurePanel("repeated", "expected_repetition", "same utterance as last time")
 INTERVALS = {
     "ml": "Maximum likelihood, with 95% profile intervals",
     "grid": "The best setting of a grid; each 95% interval runs to the nearest rejected values",
@@ -146,9 +151,9 @@ class Fit:
         lengths = max(map(len, trials["utterance"].cat.categories.str.split()))
         shown = [
             each
-            for name, each in MEASURES.items()
-            if trials[each[0]].notna().any() and (name != "length" or lengths > 1)
-        ] or [MEASURES["length"]]
+            for each in (ACCURACY, LENGTH, REPETITION)
+            if trials[each.observed].notna().any() and (each is not LENGTH or lengths > 1)
+        ] or [LENGTH]
         fitted = ", ".join(f"{name} {value:.3g}" for name, value in self.values.items())
         title = f"{self.model.experiment.name}{'' if self.converged else ' (did not converge)'}"
         with panels(1, len(shown), title) as (figure, axes):

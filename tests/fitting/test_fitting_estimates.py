@@ -17,7 +17,7 @@ from rsa_jax.fitting import likelihood
 from rsa_jax.fitting.estimation import _stretched
 from rsa_jax.fitting.intervals import Estimate
 from rsa_jax.fitting.model import SearchSpace
-from rsa_jax.fitting.posterior import summarise
+from rsa_jax.fitting.posterior import summarise_draws
 from rsa_jax.fitting.search import optimum_on_grid
 
 TRUTH = {"alpha": 5.0, "cost_weight": 0.35, "discount": 0.65}
@@ -127,7 +127,7 @@ def test_the_posterior_is_the_conjugate_one():
 def test_chains_that_disagree_are_a_problem():
     apart = np.random.default_rng(0).normal(np.repeat([0, 1], 500))
     draws = pd.DataFrame({"x": apart, "divergent": False})
-    assert "R-hat" in summarise(draws, [Estimate("x", 0, -1, 1, True, "")])[1]
+    assert "R-hat" in summarise_draws(draws, [Estimate("x", 0, -1, 1, True, "")])[1]
 
 
 def test_an_engines_bias_stretches_the_interval():

@@ -21,7 +21,9 @@ TIME_OUTS = (*MISSING, "timed_out")
 
 
 @dataclass(frozen=True)
-class Layout:
+class EncodedGames:
+    """Played games as the arrays that a replay reads."""
+
     #: The trials that have an utterance.
     records: Records
     #: The experiment's world, with any contexts that only the data have.
@@ -48,7 +50,8 @@ class Layout:
         return np.stack([kept, kept & (self.trials.response != NO_RESPONSE)], axis=1)
 
 
-def lay_out(records: Records, structure: Structure) -> Layout:
+def encode_games(records: Records, structure: Structure) -> EncodedGames:
+    """Check the records against the experiment, and number their players, words, objects and contexts."""
     records = _spoken(_check_players(records, structure.society.agents), structure.world)
     world, codes = _number(records, structure.world)
     rows = records.rows
@@ -80,7 +83,7 @@ def lay_out(records: Records, structure: Structure) -> Layout:
         most_partners=min(episodes, agents - 1) if revisits else None,
     )
     script = Script(scripted.pairs, membership, {}, scripted.trials)
-    return Layout(
+    return EncodedGames(
         records, world, horizon, Played(np.arange(games, dtype=np.int32), script, previous), scripted.places
     )
 
