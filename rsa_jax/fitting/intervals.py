@@ -23,6 +23,8 @@ PROFILE_TOLERANCE = 0.01
 NEAR_ENOUGH = 0.05
 #: How often the search for an end resumes after losing the other parameters' best values.
 RETRIES = 4
+#: An estimate this near a limit, as a share of its interval, is reported as the limit.
+SAME_AS_LIMIT = 1e-5
 AT_LIMIT = "at the limit of its range"
 
 
@@ -74,7 +76,7 @@ def judge_estimate(model: Model, name: str, value: float, low: float, high: floa
         note = f"the data set no {'upper' if high >= most >= FAR else 'lower'} bound"
     identified = not note
     for limit, end in ((least, low), (most, high)):
-        if end == limit and abs(value - limit) < 1e-3 * min(1, high - low):
+        if end == limit and abs(value - limit) < SAME_AS_LIMIT * min(1, high - low):
             value, note = limit, note or AT_LIMIT
     return Estimate(name, float(value), float(low), float(high), identified, note)
 
