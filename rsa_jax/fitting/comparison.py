@@ -86,9 +86,8 @@ def _settings_of(given: object, likelihood: Likelihood) -> pd.DataFrame | None:
     """The grid that a finished fit searched, or that an engine without a gradient needs."""
     if isinstance(given, Fit) and given.method == "grid" and given.diagnostics is not None:
         return given.diagnostics[list(given.model.free)]
-    return (
-        settings_to_search(likelihood.model, {}) if likelihood.model.free and not likelihood.smooth else None
-    )
+    needs_grid = likelihood.model.free and not likelihood.smooth
+    return settings_to_search(likelihood.model, {}) if needs_grid else None
 
 
 def _grid_of(given: object, likelihood: Likelihood) -> GridScores | None:

@@ -52,17 +52,13 @@ def profile_intervals(objective: Objective, maximum: Evaluation) -> list[Estimat
     widening = np.sqrt(_design_effects(objective, maximum, basis @ basis.T))
     estimates = []
     for which, (name, confound) in enumerate(zip(model.free, _confounds(model, maximum), strict=True)):
-        if confound:
-            estimate = judge_estimate(
-                model, name, values[which], model.space.low[which], model.space.high[which]
-            )
-            estimates.append(estimate._replace(identified=False, note=confound))
-        else:
+        low, high = model.space.low[which], model.space.high[which]
+        if not confound:
             target = Z * widening[which]
-            low, high = (
-                Profile(objective, maximum, curvature, which, sign, target).end() for sign in (-1, 1)
-            )
-            estimates.append(judge_estimate(model, name, values[which], low, high))
+            low = Profile(objective, maximum, curvature, which, -1, target).end()
+            high = Profile(objective, maximum, curvature, which, +1, target).end()
+        estimate = judge_estimate(model, name, values[which], low, high)
+        estimates.append(estimate._replace(identified=False, note=confound) if confound else estimate)
     return estimates
 
 
@@ -146,7 +142,7 @@ class Profile:
                 inner, outer = outer, min(room, outer * self.target / max(self.z(outer), self.target / 3))
             if outer == room and self.z(outer) < self.target:
                 return limit
-            distance = brentq(self.excess, inner, outer, rtol=0.01)
+            distance = brentq(self.excess, inner, outer, rtol=0.01, disp=False)
             if self.excess(distance) == 0:
                 return self.value_at(distance * self.target / self.z(distance))
             # z jumped over the target: a cliff, or else a search from a poor start. Try a nearer start.
@@ -167,6 +163,7 @@ class Profile:
         return 0.0 if abs(share) < NEAR_ENOUGH else share
 
     def z(self, distance: float) -> float:
+        """z at this distance from the maximum, with the other parameters at their best."""
         if distance in self.z_at:
             return self.z_at[distance]
         move = self.maximum.point[self.which] + self.sign * distance - self.last_inside[self.which]

@@ -75,9 +75,8 @@ def optimum_on_grid(likelihood: Likelihood, settings: pd.DataFrame) -> Optimum:
         best = np.nanargmax(totals)
         before = (points == coarser.values).all(axis=1).argmax() if coarser else best
         own.use_method_at(points[best])
-        return Optimum(
-            own, points[best], totals[best] - totals[before], problem, grid=GridScores(points, by_game)
-        )
+        rise = totals[best] - totals[before]
+        return Optimum(own, points[best], rise, problem, grid=GridScores(points, by_game))
 
     return _settled(likelihood, search)
 
@@ -91,9 +90,8 @@ def _settled(likelihood: Likelihood, search: Callable[[Likelihood, Optimum | Non
             return optimum
         coarser = optimum
         optimum = search(likelihood.at_rung(rung), coarser)._replace(coarser=coarser)
-        if optimum.rise <= MOST_RISE or np.allclose(
-            optimum.values, coarser.values, rtol=MOST_SHARE, atol=1e-6
-        ):
+        barely_moved = np.allclose(optimum.values, coarser.values, rtol=MOST_SHARE, atol=1e-6)
+        if optimum.rise <= MOST_RISE or barely_moved:
             return optimum
     effort = optimum.likelihood.method.effort
     moves = ", ".join(
