@@ -16,7 +16,7 @@ _HOMES = {
     "open_result": "results.result",
     "Result": "results.result",
     "rsa": "model.recursion",
-    "update": "inference.belief",
+    "update": "inference.weights",
     "play_run": "game.run",
     "assemble": "runner.job",
     "analyze": "corpora.analysis",

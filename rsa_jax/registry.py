@@ -5,7 +5,73 @@ that an experiment is checked before JAX has loaded.
 """
 
 import pkgutil
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+#: Subclasses of `Engine`. `inference = "auto"` takes the first that recommends itself.
+ENGINES: dict[str, Any] = {
+    "enumerate": "rsa_jax.inference.enumeration:Enumeration",
+    "bank": "rsa_jax.inference.bank:Bank",
+    "lineage": "rsa_jax.inference.lineage:Lineage",
+    "particles": "rsa_jax.inference.particles:Particles",
+    "svi": "rsa_jax.inference.svi:Variational",
+    "nuts": "rsa_jax.inference.nuts:NoUTurn",
+}
+
+
+class PriorEntry(NamedTuple):
+    """A subclass of `Prior`, with what must be known of it to check an experiment."""
+
+    model: Any
+    #: The kind of meanings that its lexicons hold.
+    meanings: str
+    #: The keys of an experiment that it reads. Those that are not traced numbers go to its constructor.
+    keys: tuple[str, ...] = ()
+    #: The values of `pooling` that it takes.
+    poolings: tuple[str, ...] = ("none", "complete")
+    #: The least and the greatest `bias`, given the experiment and its number of objects.
+    bias_range: Callable[[Any, int], tuple[float, float]] = lambda experiment, objects: (-1e3, 1e3)
+    #: If it is discrete, how many rows a word can have in a lexicon, given the same.
+    rows_per_word: Callable[[Any, int], int] | None = None
+
+
+def _binned_bias_range(experiment: Any, objects: int) -> tuple[float, float]:
+    most = 2 / (len(experiment.fits) * (len(experiment.fits) - 1))
+    return -most, most
+
+
+PRIORS: dict[str, PriorEntry] = {
+    "binned": PriorEntry(
+        "rsa_jax.model.priors:Binned",
+        "graded",
+        ("bias", "fits", "pooling"),
+        bias_range=_binned_bias_range,
+        rows_per_word=lambda experiment, objects: len(experiment.fits) ** (1 if objects == 2 else objects),
+    ),
+    "beta": PriorEntry(
+        "rsa_jax.model.priors:BetaFits",
+        "graded",
+        ("bias", "pooling"),
+        bias_range=lambda experiment, objects: (-0.19, 1e3),
+    ),
+    "gaussian": PriorEntry(
+        "rsa_jax.model.priors:Gaussian", "real", ("bias", "population_sd", "community_sd", "partner_sd")
+    ),
+    "categorical": PriorEntry(
+        "rsa_jax.model.priors:Categorical",
+        "boolean",
+        ("bias", "pooling"),
+        bias_range=lambda experiment, objects: (-1 / objects, 1 - 1 / objects),
+        rows_per_word=lambda experiment, objects: objects,
+    ),
+    "hierarchical": PriorEntry(
+        "rsa_jax.model.priors:Hierarchical",
+        "boolean",
+        ("pooling",),
+        poolings=("none", "partial", "complete"),
+        rows_per_word=lambda experiment, objects: objects,
+    ),
+}
 
 MEASURES: dict[str, Any] = {
     "alignment": "rsa_jax.measures.population:alignment",

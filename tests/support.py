@@ -32,6 +32,14 @@ def within_error(values, expected, sds=4):
     return abs(values.mean() - expected) <= sds * values.std(ddof=1) / len(values) ** 0.5
 
 
+def bank_efforts(monkeypatch, first, most):
+    """Give the bank a short ladder of small efforts, on which its error is plain and each step is quick."""
+    from rsa_jax.inference.bank import Bank
+
+    monkeypatch.setattr(Bank, "default_effort", first)
+    monkeypatch.setattr(Bank, "most_effort", most)
+
+
 def command(*arguments, cwd=None, **environment):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)],

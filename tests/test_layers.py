@@ -1,7 +1,11 @@
 """Imports flow one way. Each layer is imported in a new process, to see what it really loads."""
 
+import ast
 import subprocess
 import sys
+from collections import Counter
+
+from support import ROOT
 
 LAYERS = [
     "experiment",
@@ -42,3 +46,9 @@ def test_the_model_inference_and_the_game_load_neither_pydantic_nor_pandas():
     modules = loaded_after_each(["model", "inference", "game"])["game"]
     assert "rsa_jax.game.loop" in modules
     assert not modules & {"pydantic", "pandas", "matplotlib"}
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(file.read_text()) for file in (ROOT / "rsa_jax").rglob("*.py")]
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []

@@ -7,7 +7,7 @@ import pytest
 from support import close, curve, reference
 
 import rsa_jax
-from rsa_jax.game.states import Merging, expected_trials
+from rsa_jax.game.state_table import Merging, expected_trials
 
 
 def chances(logs):
@@ -70,7 +70,7 @@ def test_chai_network_curves(pooling, key):
 
 
 def test_community_tables():
-    game, params, _ = rsa_jax.assemble(rsa_jax.load("community"))
+    game, params, _ = rsa_jax.assemble(rsa_jax.load("community", effort=64))
     theory, world = game.agent.theory, game.schedule.world
     tables = jax.jit(theory.tables)
     for case in reference("community-tables")["cases"]:

@@ -11,9 +11,9 @@ from typer import Argument, Option
 
 from rsa_jax.cli.options import (
     Changes,
+    ExperimentName,
     Out,
     Overwrite,
-    Source,
     assignments,
     default_folder,
     layout,
@@ -38,7 +38,7 @@ COLUMNS = (
 
 def fit(
     options: typer.Context,
-    experiment: Source,
+    experiment: ExperimentName,
     data: Annotated[
         Path, Argument(help="A run's folder, or a CSV, TSV or .xlsx file with a row for each trial.")
     ],

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rsa_jax.experiment.schema import Experiment
     from rsa_jax.results.folder import OutputFolder
 
-Source = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's name or a TOML file.")]
+ExperimentName = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's name or a TOML file.")]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a key; may be repeated.")
 ]

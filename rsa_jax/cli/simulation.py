@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from rsa_jax.cli.options import Changes, Out, Overwrite, Source, assignments, default_folder, load_changed
+from rsa_jax.cli.options import (
+    Changes,
+    ExperimentName,
+    Out,
+    Overwrite,
+    assignments,
+    default_folder,
+    load_changed,
+)
 from rsa_jax.cli.startup import starting
 from rsa_jax.errors import ComputeError, InputError
 
@@ -27,7 +35,7 @@ def list_presets() -> None:
         print(f"{name:<20}{description}")
 
 
-def show(experiment: Source, changes: Changes = None) -> None:
+def show(experiment: ExperimentName, changes: Changes = None) -> None:
     """Print an experiment's full TOML, to copy and edit."""
     from rsa_jax.experiment.loading import to_toml
 
@@ -35,7 +43,7 @@ def show(experiment: Source, changes: Changes = None) -> None:
 
 
 def run(
-    experiment: Source,
+    experiment: ExperimentName,
     runs: Runs = None,
     seed: Seed = None,
     changes: Changes = None,
@@ -49,7 +57,7 @@ def run(
 
 
 def sweep(
-    experiment: Source,
+    experiment: ExperimentName,
     grid: Annotated[
         list[str] | None,
         Option(
@@ -109,6 +117,7 @@ def _report(result: "Result") -> None:
         print(f"{(status == 'ok').sum():,} of {len(status):,} settings computed")
     else:
         print(_wide(result.summary))
+    _report_numerical_error(result)
     if result.reused:
         print(f"reused from {result.path}, where the same command had finished; --overwrite plays it again")
     else:
@@ -118,6 +127,23 @@ def _report(result: "Result") -> None:
         raise ComputeError(
             f"{len(failed):,} settings have no numbers (the first: {failed.iloc[0]}); see diagnostics.csv"
         )
+
+
+def _report_numerical_error(result: "Result") -> None:
+    """Say so where more runs would not make the curves more exact."""
+    diagnostics = result.diagnostics
+    errors = diagnostics["numerical_error"][diagnostics["status"] == "ok"]
+    if not errors.max() > 0:
+        return
+    curves = result.summary[result.summary["measure"].isin(["length", "accuracy"])]
+    # Each setting's rows start with its first block's length.
+    setting = ((curves["measure"] == "length") & (curves["episode"] == 1) & (curves["block"] == 1)).cumsum()
+    largest_se = curves["se"].groupby(setting).max().to_numpy()[errors.index]
+    larger = errors[errors > largest_se]
+    if len(larger):
+        which = f"in {len(larger):,} settings, up to" if result.experiment.grid else "about"
+        remedy = "lower tolerance" if result.experiment.effort is None else "raise effort"
+        print(f"the numerical error ({which} {larger.max():.3f}) exceeds the standard errors; {remedy}")
 
 
 def _wide(summary: Any) -> str:

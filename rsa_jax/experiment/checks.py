@@ -12,26 +12,15 @@ from rsa_jax.experiment.schema import SDS, TRACED, DesignRow, Experiment, Variat
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.topologies import TOPOLOGIES, topology_of
 from rsa_jax.experiment.world import World
-from rsa_jax.registry import MEASURES
+from rsa_jax.registry import ENGINES, MEASURES, PRIORS, PriorEntry
 
-#: For each kind of meaning, its conjunctions and its priors.
-COMBINATIONS = {
-    "graded": (("product",), ("binned", "beta")),
-    "real": (("logit", "product"), ("gaussian",)),
-    "boolean": (("and", "product"), ("categorical", "hierarchical")),
-}
-#: For each prior, the engines that can serve it, the default first.
-ENGINES = {
-    "binned": ("enumerate",),
-    "categorical": ("enumerate",),
-    "hierarchical": ("enumerate",),
-    "beta": ("bank", "particles", "svi", "nuts"),
-    "gaussian": ("bank", "lineage", "particles", "svi", "nuts"),
-}
+#: The conjunctions of each kind of meaning.
+CONJUNCTIONS = {"graded": ("product",), "real": ("logit", "product"), "boolean": ("and", "product")}
 REINFORCEMENT_PARAMETERS = {"learning_rate": 1.0}
 
 
 def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
+    _check_names(experiment)
     world, society = build_world(experiment), build_society(experiment)
     _check_society(experiment, society)
     if experiment.design:
@@ -41,16 +30,14 @@ def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
     _check_parameters(experiment)
     if experiment.agent == "rsa":
         _check_theory(experiment)
-        _check_engine(experiment, stage(experiment)[0])
+        if experiment.prior_entry:
+            _check_prior(experiment, experiment.prior_entry, stage(experiment)[0])
     elif "beliefs" in experiment.record or experiment.unknown_from or experiment.exact:
         raise InputError("recorded beliefs, unknown_from and exact need agent = 'rsa'")
     for name in TRACED:
         check_number(experiment, name, getattr(experiment, name))
     for name, variation in experiment.vary.items():
         _check_variation(experiment, name, variation, society)
-    for name in experiment.measures:
-        if not is_code(name) and name not in MEASURES:
-            raise unknown("measure", name, MEASURES)
     if "code-switching" in experiment.measures and len(society.communities) < 2:
         raise InputError("the measure 'code-switching' needs communities to be 2 or more")
     if experiment.exact:
@@ -59,14 +46,11 @@ def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
 
 def value_range(experiment: Experiment, name: str) -> tuple[float, float]:
     """The least and greatest value of a numeric parameter in this model."""
-    objects = experiment.objects if isinstance(experiment.objects, int) else len(experiment.objects)
-    if name == "bias" and experiment.prior == "binned":
-        most = 2 / (len(experiment.fits) * (len(experiment.fits) - 1))
-        return -most, most
-    if name == "bias" and experiment.prior == "categorical":
-        return -1 / objects, 1 - 1 / objects
+    if name == "bias" and experiment.prior_entry:
+        objects = experiment.objects if isinstance(experiment.objects, int) else len(experiment.objects)
+        return experiment.prior_entry.bias_range(experiment, objects)
     if name == "bias":
-        return (-0.19 if experiment.prior == "beta" else -1e3), 1e3
+        return -1e3, 1e3
     if name in ("epsilon", "discount") or (name == "cost_weight" and experiment.weights == "tradeoff"):
         return 0.0, 1.0
     if name in SDS:
@@ -82,21 +66,19 @@ def check_number(experiment: Experiment, name: str, value: Any) -> None:
 
 def applies(experiment: Experiment, name: str) -> bool:
     """Whether a key can change this experiment's results."""
-    prior = experiment.prior
     if name in TRACED and experiment.has_code:
         return True
-    reasoning = {
-        "bias": prior != "hierarchical",
-        "fits": prior == "binned",
-        "pooling": prior != "gaussian" and not experiment.is_code("prior"),
+    prior = experiment.prior_entry
+    reasoning = {key: bool(prior and key in prior.keys) for each in PRIORS.values() for key in each.keys}
+    reasoning |= {
         "listener_alpha": experiment.listener == "softmax",
         "conjunction": not experiment.is_code("meanings"),
         "learn_from": experiment.likelihood is None,
-    } | dict.fromkeys(SDS, prior == "gaussian")
+    }
     reasoning |= dict.fromkeys(
         ("meanings", "prior", "depth", "alpha", "weights", "imagined_listener", "utility", "listener"), True
     )
-    reasoning |= dict.fromkeys(("likelihood", "epsilon", "inference", "effort"), True)
+    reasoning |= dict.fromkeys(("likelihood", "epsilon", "inference", "effort", "tolerance"), True)
     if name in reasoning:
         return reasoning[name] and experiment.agent == "rsa"
     if any(name in each.keys for each in TOPOLOGIES.values()):
@@ -105,13 +87,6 @@ def applies(experiment: Experiment, name: str) -> bool:
         "grid_mode": bool(experiment.grid),
         **dict.fromkeys(("blocks", "swap_roles"), not (experiment.design and experiment.design[0].block)),
     }.get(name, True)
-
-
-def check_table_size(world: World, lexicons: int) -> None:
-    objects = len(world.objects)
-    limits.TABLE_CELLS.check(
-        lexicons * len(world.contexts) * len(world.utterance_words) * objects * (2 * objects + 4)
-    )
 
 
 def _check_society(experiment: Experiment, society: Society) -> None:
@@ -162,15 +137,13 @@ def _check_sizes(experiment: Experiment, world: World, society: Society) -> None
     if experiment.agent == "rsa" and society.episodes > 1:
         # A count of each possible observation, and a Gaussian message to each community.
         record = 2 * len(world.contexts) * len(world.utterances) * len(world.objects)
-        if experiment.prior == "gaussian":
+        if experiment.prior_entry and "community_sd" in experiment.prior_entry.keys:
             record += max(2, len(society.communities)) * (min(32, math.prod(world.shape)) + 1) ** 2
         limits.REMEMBERED.check(
             len(society.agents) * topology_of(experiment).most_partners(experiment, society) * record
         )
     if experiment.effort and applies(experiment, "effort"):
         limits.EFFORT.check(experiment.effort)
-        if experiment.prior in ("beta", "gaussian") and experiment.inference != "svi":
-            limits.SAMPLED_CELLS.check(experiment.effort * len(world.utterances) * len(world.objects))
 
 
 def _check_parameters(experiment: Experiment) -> None:
@@ -187,51 +160,41 @@ def _check_parameters(experiment: Experiment) -> None:
             check_number(experiment, name, value)
 
 
+def _check_names(experiment: Experiment) -> None:
+    if not experiment.is_code("prior") and experiment.prior not in PRIORS:
+        raise unknown("prior", experiment.prior, PRIORS)
+    if experiment.inference not in ("auto", *ENGINES):
+        raise unknown("inference", experiment.inference, ("auto", *ENGINES))
+    for measure in experiment.measures:
+        if not is_code(measure) and measure not in MEASURES:
+            raise unknown("measure", measure, MEASURES)
+
+
 def _check_theory(experiment: Experiment) -> None:
-    if isinstance(experiment.meanings, str) and not experiment.is_code("meanings"):
-        conjunctions, priors = COMBINATIONS[experiment.meanings]
-        for name, allowed in (("conjunction", conjunctions), ("prior", priors)):
+    if not experiment.is_code("meanings"):
+        priors = [name for name, prior in PRIORS.items() if prior.meanings == experiment.meanings]
+        for name, allowed in (("conjunction", CONJUNCTIONS[str(experiment.meanings)]), ("prior", priors)):
             if not experiment.is_code(name) and getattr(experiment, name) not in allowed:
                 raise InputError(
                     f"meanings = {experiment.meanings!r} needs {name} to be "
                     f"{' or '.join(map(repr, allowed))}, not {getattr(experiment, name)!r}"
                 )
-    if (
-        applies(experiment, "pooling")
-        and experiment.pooling == "partial"
-        and experiment.prior != "hierarchical"
-    ):
-        raise InputError(
-            f"prior {experiment.prior!r} has no partial pooling; 'hierarchical' and 'gaussian' do"
-        )
     if list(experiment.fits) != sorted(set(experiment.fits)):
         raise InputError("fits must rise from each value to the next")
     if not experiment.feedback and experiment.learn_from == "target" and experiment.likelihood is None:
         raise InputError(
             "without feedback no listener sees the target; set learn_from to response or utterance"
         )
-    if experiment.unknown_from and not (experiment.prior == "gaussian" or experiment.is_code("prior")):
-        raise InputError("unknown_from needs a prior with a community level, such as 'gaussian'")
-    if experiment.unknown_from and experiment.inference not in ("auto", "bank", "particles"):
-        raise InputError(
-            f"inference {experiment.inference!r} cannot serve unknown_from; bank and particles can"
-        )
 
 
-def _check_engine(experiment: Experiment, world: World) -> None:
-    if not isinstance(experiment.prior, str) or experiment.is_code("prior"):
-        return
-    engines = ENGINES[experiment.prior]
-    if experiment.inference not in ("auto", *engines):
+def _check_prior(experiment: Experiment, prior: PriorEntry, world: World) -> None:
+    if "pooling" in prior.keys and experiment.pooling not in prior.poolings:
         raise InputError(
-            f"inference {experiment.inference!r} cannot serve prior {experiment.prior!r}; "
-            f"{', '.join(engines)} can"
+            f"prior {experiment.prior!r} has no {experiment.pooling} pooling; "
+            f"it takes {' or '.join(prior.poolings)}"
         )
-    words, objects = world.shape
-    if experiment.prior == "binned":
-        check_table_size(world, len(experiment.fits) ** (words if objects == 2 else words * objects))
-    elif engines == ("enumerate",):
-        check_table_size(world, objects**words)
+    if prior.rows_per_word:
+        world.check_table_size(prior.rows_per_word(experiment, len(world.objects)) ** len(world.words))
 
 
 def _check_variation(experiment: Experiment, name: str, variation: Variation, society: Society) -> None:
@@ -263,10 +226,6 @@ def extremes(variation: Variation) -> tuple[float, float]:
 def _check_exact(experiment: Experiment, society: Society) -> None:
     if len(society.agents) > 2 or society.episodes > 1 or experiment.design:
         raise InputError("exact curves are for one dyad in one episode, without a design")
-    if experiment.prior in ("beta", "gaussian"):
-        raise InputError(
-            f"exact curves need enumerated lexicons, and prior {experiment.prior!r} is continuous"
-        )
     for name in ("post_test", "measures", "record", "vary"):
         if getattr(experiment, name):
             raise InputError(f"exact curves have no runs, so {name} must be unset")

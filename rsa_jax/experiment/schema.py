@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from rsa_jax.registry import ENGINES, MEASURES, PRIORS, PriorEntry
+
 Number = Annotated[float, Field(strict=True)]
 NonNegative = Annotated[Number, Field(ge=0, le=1e7)]
 Chance = Annotated[Number, Field(ge=0, le=1)]
@@ -93,9 +95,7 @@ class Experiment(Strict):
 
     meanings: Literal["graded", "real", "boolean"] | Code = key("graded", "graded, real, boolean or code")
     conjunction: Literal["product", "logit", "and"] = key("product", "product, logit or and")
-    prior: Literal["binned", "beta", "gaussian", "categorical", "hierarchical"] | Code = key(
-        "binned", "binned, beta, gaussian, categorical, hierarchical or code"
-    )
+    prior: Name | Code = key("binned", f"{', '.join(PRIORS)} or code")
     fits: Annotated[tuple[Chance, ...], Field(min_length=2)] = key(
         (0.01, 0.25, 0.5, 0.75, 0.99), "the values of a binned fit, rising"
     )
@@ -138,14 +138,15 @@ class Experiment(Strict):
     swap_roles: Literal["never", "block", "trial"] = key("never", "never, block or trial")
     post_test: Flag = key(False, "describe every object to strangers at the end")
 
-    measures: tuple[Name | Code, ...] = key(
-        (), "more measures: alignment, conventions, code-switching or code"
-    )
+    measures: tuple[Name | Code, ...] = key((), f"more measures: {', '.join(MEASURES)} or code")
     record: tuple[Literal["probabilities", "beliefs"], ...] = key((), "also keep probabilities or beliefs")
-    inference: Literal["auto", "enumerate", "bank", "lineage", "particles", "svi", "nuts"] = key(
-        "auto", "auto, enumerate, bank, lineage, particles, svi or nuts"
+    inference: Name = key("auto", f"auto, or one of {', '.join(ENGINES)}")
+    tolerance: Annotated[Number, Field(gt=0)] = key(
+        0.04, "the numerical error that a sampled engine may leave"
     )
-    effort: Annotated[Count, Field(ge=2)] | None = key(None, "the engine's samples or steps")
+    effort: Annotated[Count, Field(ge=2)] | None = key(
+        None, "the engine's samples or steps; unset, as many as the tolerance needs"
+    )
     runs: Annotated[Count, Field(le=2**31 - 2**20)] = key(1000, "dyads or networks to simulate")
     seed: Annotated[int, Field(strict=True, ge=0, lt=2**63)] = key(0, "seed of the random numbers")
     exact: Flag = key(False, "expected curves in place of sampled runs")
@@ -167,6 +168,11 @@ class Experiment(Strict):
     def numbers(self) -> dict[str, Any]:
         """The parameters that model functions receive."""
         return {name: getattr(self, name) for name in TRACED} | self.parameters
+
+    @property
+    def prior_entry(self) -> PriorEntry | None:
+        """What the registry says of the prior; None for a user's function."""
+        return None if self.is_code("prior") else PRIORS[str(self.prior)]
 
     def is_real(self, name: str) -> bool:
         """Whether a key or parameter takes real numbers, so that 1 and 1.0 are one value."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 
 
@@ -62,6 +63,15 @@ class World:
     def costs(self) -> np.ndarray:
         # A new array each time, since JAX would keep the first precision that it gave to a shared one.
         return self.contains @ np.array(self.word_costs)
+
+    @property
+    def cells(self) -> int:
+        """The size of one lexicon's table in one context."""
+        return len(self.utterance_words) * len(self.objects)
+
+    def check_table_size(self, lexicons: int) -> None:
+        """Refuse more lexicons than the tables of all their contexts have room for."""
+        limits.TABLE_CELLS.check(lexicons * len(self.contexts) * self.cells * (2 * len(self.objects) + 4))
 
     def object_index(self, name: object) -> int:
         return index_of("object", name, self.objects)

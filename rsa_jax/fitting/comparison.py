@@ -16,6 +16,7 @@ from rsa_jax.fitting.optimisation import STEPS, Objective, maximise
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import Fit
 from rsa_jax.fitting.search import GridScores, optimum_by_gradient, optimum_on_grid
+from rsa_jax.runner.effort import is_automatic
 
 CHANCE = "chance"
 
@@ -40,16 +41,16 @@ def compare(
     likelihoods = {name: Likelihood(_model(model), data, columns, seed) for name, model in models.items()}
     first = next(iter(likelihoods.values()))
     check_folds(first, folds)
-    starts, rungs, scored = {}, [1], {}
+    starts, factors, scored = {}, {}, {}
     for name, likelihood in likelihoods.items():
         if not np.array_equal(likelihood.scored, first.scored):
             raise InputError(f"model {name!r} scores other observations than the first model")
         with _about(name):
-            starts[name], rung = _start_of(models[name], likelihood, steps)
-        rungs.append(rung or 0)
+            starts[name], factors[name] = _start_of(models[name], likelihood, steps)
     for name, likelihood in likelihoods.items():
         # An engine's noise lowers the likelihood, so all models get the effort that any of them needs.
-        own = likelihood.at_rung(max(rungs)) if likelihood.automatic else likelihood
+        factor = max(factors.values()) if is_automatic(likelihood.plan) else 1
+        own = likelihood.with_effort(round(factor * likelihood.plan.effort))
         with _about(name):
             scored[name] = held_out(own, folds, steps, starts[name], _grid_of(models[name], own))
     return ranking(scored, first)
@@ -67,26 +68,31 @@ def _model(given: Model | Fit | Experiment | str | Path) -> Model:
     return given.model if isinstance(given, Fit) else given if isinstance(given, Model) else Model(given)
 
 
-def _start_of(given: object, likelihood: Likelihood, steps: int) -> tuple[np.ndarray | None, int | None]:
-    """The estimates from all games and the effort that they needed, where those are known or must be."""
-    if isinstance(given, Fit) and (given.converged or not likelihood.automatic):
-        return given.estimates["estimate"].to_numpy(), given.rung
-    if not (likelihood.automatic and likelihood.model.free):
-        return None, None
+def _start_of(given: object, likelihood: Likelihood, steps: int) -> tuple[np.ndarray | None, float]:
+    """The estimates from all games, where those are known or must be, and their `effort_factor`."""
+    automatic = is_automatic(likelihood.plan)
+    if isinstance(given, Fit) and (given.converged or not automatic):
+        return given.estimates["estimate"].to_numpy(), given.effort_factor
+    if not automatic:
+        return None, 1.0
+    if not likelihood.model.free:
+        return None, likelihood.within_tolerance(
+            lambda own: own, lambda own: own.scores(np.zeros(0)).total
+        ).effort_factor
     settings = _settings_of(given, likelihood)
     optimum = (
         optimum_by_gradient(likelihood, steps) if settings is None else optimum_on_grid(likelihood, settings)
     )
     if optimum.problem:
         raise ComputeError(f"the fit did not converge: {optimum.problem}")
-    return optimum.values, optimum.likelihood.rung
+    return optimum.values, optimum.likelihood.effort_factor
 
 
 def _settings_of(given: object, likelihood: Likelihood) -> pd.DataFrame | None:
     """The grid that a finished fit searched, or that an engine without a gradient needs."""
     if isinstance(given, Fit) and given.method == "grid" and given.diagnostics is not None:
         return given.diagnostics[list(given.model.free)]
-    needs_grid = likelihood.model.free and not likelihood.smooth
+    needs_grid = likelihood.model.free and not likelihood.has_gradients
     return settings_to_search(likelihood.model, {}) if needs_grid else None
 
 
@@ -96,9 +102,9 @@ def _grid_of(given: object, likelihood: Likelihood) -> GridScores | None:
 
 
 def check_folds(likelihood: Likelihood, folds: int) -> None:
-    if not isinstance(folds, int) or not 2 <= folds <= likelihood.layout.games:
+    if not isinstance(folds, int) or not 2 <= folds <= likelihood.encoded.games:
         raise InputError(
-            f"folds = {folds!r} must be from 2 to the number of games, {likelihood.layout.games}"
+            f"folds = {folds!r} must be from 2 to the number of games, {likelihood.encoded.games}"
         )
 
 
@@ -114,7 +120,7 @@ def held_out(
     Each fold takes the best setting of `grid`; without one, it searches by gradient from the values `start`.
     """
     model = likelihood.model
-    fold_of = np.random.default_rng(likelihood.seed).permutation(likelihood.layout.games) % folds
+    fold_of = np.random.default_rng(likelihood.seed).permutation(likelihood.encoded.games) % folds
     log_chances, values = np.zeros(likelihood.scored.shape), start
     for fold in range(folds):
         seen, unseen = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
@@ -135,9 +141,9 @@ def held_out(
 
 def ranking(scored: Mapping[str, np.ndarray], likelihood: Likelihood) -> pd.DataFrame:
     """Per trial, with standard errors over games. `behind` is the paired distance from the best model."""
-    layout = likelihood.layout
-    shown = layout.world.in_context.sum(axis=1)[layout.trials.context]
-    options = np.stack([np.full(len(shown), len(layout.world.utterances)), shown], axis=1)
+    encoded = likelihood.encoded
+    shown = encoded.world.in_context.sum(axis=1)[encoded.trials.context]
+    options = np.stack([np.full(len(shown), len(encoded.world.utterances)), shown], axis=1)
     scored = {**scored, CHANCE: -np.log(options) * likelihood.scored}
     trials = np.bincount(likelihood.game, likelihood.scored[:, 0])
     totals = {name: np.bincount(likelihood.game, each.sum(axis=1)) for name, each in scored.items()}

@@ -13,7 +13,7 @@ from rsa_jax.experiment.world import World
 from rsa_jax.fitting.reading import MEETING, Records
 from rsa_jax.fitting.replaying import Played
 from rsa_jax.game.script import NO_RESPONSE, Script, ScriptedTrials, TrialRows, script_from_trials
-from rsa_jax.inference.belief import Horizon
+from rsa_jax.inference.engine import MemoryShape
 from rsa_jax.runner.structure import Structure
 from rsa_jax.text import MISSING, plain_id
 
@@ -28,7 +28,7 @@ class EncodedGames:
     records: Records
     #: The experiment's world, with any contexts that only the data have.
     world: World
-    horizon: Horizon
+    memory_shape: MemoryShape
     #: Arrays with games on a first axis.
     played: Played
     #: Each record's game, episode, pair and trial in those arrays.
@@ -73,7 +73,7 @@ def encode_games(records: Records, structure: Structure) -> EncodedGames:
         pd.Series(codes["utterance"]).groupby([meeting, codes["target"]]).shift(fill_value=-1)
     )
     experiment, revisits = structure.experiment, scripted.has_repeated_meetings
-    horizon = Horizon(
+    memory_shape = MemoryShape(
         episodes=episodes,
         trials=trials,
         communities=shares,
@@ -84,7 +84,11 @@ def encode_games(records: Records, structure: Structure) -> EncodedGames:
     )
     script = Script(scripted.pairs, membership, {}, scripted.trials)
     return EncodedGames(
-        records, world, horizon, Played(np.arange(games, dtype=np.int32), script, previous), scripted.places
+        records,
+        world,
+        memory_shape,
+        Played(np.arange(games, dtype=np.int32), script, previous),
+        scripted.places,
     )
 
 
@@ -164,7 +168,7 @@ def _communities(
     records: Records, structure: Structure, game: np.ndarray, player: np.ndarray
 ) -> tuple[np.ndarray, tuple[float, ...]]:
     """The community of each record's speaker and then of each one's listener, and the communities' shares."""
-    rows, society, shares = records.rows, structure.society, structure.horizon.communities
+    rows, society, shares = records.rows, structure.society, structure.memory_shape.communities
     stated = pd.concat([rows["speaker_community"], rows["listener_community"]])
     stated = stated.mask(stated.isin(set(MISSING) - set(society.communities)))
     if stated.isna().all():

@@ -15,12 +15,13 @@ from rsa_jax.fitting import posterior
 from rsa_jax.fitting.comparison import check_folds, held_out, ranking
 from rsa_jax.fitting.grid import GridAxes, grid_estimates, grid_settings, settings_to_search
 from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, LocalMaximum, Z, profile_intervals
-from rsa_jax.fitting.likelihood import FINER, Likelihood
+from rsa_jax.fitting.likelihood import Likelihood, TrialScores
 from rsa_jax.fitting.model import Model, SearchSpace
 from rsa_jax.fitting.optimisation import STEPS, Objective
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import INTERVALS, Fit, input_files, trials_table
 from rsa_jax.fitting.search import Optimum, optimum_by_gradient, optimum_on_grid
+from rsa_jax.runner.effort import STEP, is_automatic
 
 Columns = Mapping[str, str] | None
 RESTARTS = 4
@@ -41,9 +42,13 @@ def replay(
 ) -> pd.DataFrame:
     """Each trial with the log chance of its utterance and response, given what its players had seen."""
     likelihood = Likelihood(Model(experiment, lapse=lapse, engine=engine), data, columns, seed)
-    scores = likelihood.scores(np.zeros(0))
-    likelihood.require_chances(scores)
-    return trials_table(likelihood, scores)
+
+    def scores_of(own: Likelihood) -> TrialScores:
+        scores = own.scores(np.zeros(0))
+        own.require_chances(scores)
+        return scores
+
+    return trials_table(likelihood, likelihood.within_tolerance(scores_of, lambda scores: scores.total))
 
 
 def log_likelihoods(
@@ -59,9 +64,9 @@ def log_likelihoods(
     """The data's log likelihood at each setting of a grid; minus infinity where they have no chance."""
     model = Model(experiment, lapse=lapse, engine=engine)
     settings = grid_settings(model, grid)
-    return settings.assign(
-        log_likelihood=Likelihood(model, data, columns, seed).by_game(settings).sum(axis=1)
-    )
+    likelihood = Likelihood(model, data, columns, seed)
+    totals = likelihood.within_tolerance(lambda own: own.by_game(settings).sum(axis=1), np.fmax.reduce)
+    return settings.assign(log_likelihood=totals)
 
 
 def fit(
@@ -89,14 +94,14 @@ def fit(
     model = Model(experiment, free, lapse=lapse, ranges=ranges, engine=engine)
     _check_request(model, method, grid, priors, draws, steps)
     likelihood = Likelihood(model, data, columns, seed)
-    method = method or ("posterior" if priors else "grid" if grid or not likelihood.smooth else "ml")
-    if method != "grid" and not likelihood.smooth:
-        raise InputError(f"the engine {likelihood.method.engine!r} has no gradient; use the method 'grid'")
+    method = method or ("posterior" if priors else "grid" if grid or not likelihood.has_gradients else "ml")
+    if method != "grid" and not likelihood.has_gradients:
+        raise InputError(f"the engine {likelihood.plan.engine_name!r} has no gradient; use the method 'grid'")
     if folds is not None:
         check_folds(likelihood, folds)
     with likelihood.precision():
         all_priors = posterior.priors_of(model, priors or {}) if method == "posterior" else {}
-    notes, diagnostics = list(likelihood.layout.records.notes), None
+    notes, diagnostics = list(likelihood.encoded.records.notes), None
     if method == "grid":
         settings = settings_to_search(model, grid or {})
         optimum = optimum_on_grid(likelihood, settings)
@@ -107,10 +112,10 @@ def fit(
     else:
         optimum, found = _maximum(likelihood, steps)
         problem = optimum.problem
-        if likelihood.layout.games < LEAST_GAMES and not problem:
+        if likelihood.encoded.games < LEAST_GAMES and not problem:
             notes.append(f"With under {LEAST_GAMES} games, the intervals take the model to be true")
     likelihood = optimum.likelihood
-    if not likelihood.exact and not problem:
+    if likelihood.plan.effort and not problem:
         found = _with_engine_error(found, optimum, notes)
     estimates = pd.DataFrame(found)
     if method == "posterior" and not problem:
@@ -138,7 +143,7 @@ def fit(
         tuple(notes),
         diagnostics,
         held_out=compared,
-        rung=likelihood.rung,
+        effort_factor=likelihood.effort_factor,
         inputs=input_files(model.experiment, data),
     )
 
@@ -187,25 +192,19 @@ def _maximum(likelihood: Likelihood, steps: int) -> tuple[Optimum, list[Estimate
 def _with_engine_error(found: list[Estimate], optimum: Optimum, notes: list[str]) -> list[Estimate]:
     """Say how approximate the engine is, and allow for that in the profile intervals."""
     likelihood, best, coarser = optimum.likelihood, optimum.evaluation, optimum.coarser
-    opening = f"The engine {likelihood.method.engine!r} is approximate"
-    effort, space = likelihood.method.effort, likelihood.model.space
-    if coarser is not None:
-        notes.append(f"{opening}: its effort was raised to {effort:,}, where the estimates stopped moving")
-        if best is None or coarser.evaluation is None:
-            return found
-        return _stretched(found, (best.point - coarser.evaluation.point) / (FINER - 1), space)
-    finer = Objective(likelihood.at_rung(1))
-    if best is None:
-        change = finer.likelihood.scores(optimum.values).total - likelihood.scores(optimum.values).total
+    plan, note = likelihood.plan, f"The engine {likelihood.plan.engine_name!r} is approximate"
+    if coarser is None:
+        notes.append(note)
+    elif is_automatic(plan):
+        notes.append(f"{note}: its effort was raised to {plan.effort:,}, where the estimates stopped moving")
     else:
-        objective, there = Objective(likelihood), finer.at(best.point)
-        basis = objective.basis(best, objective.curvature(best))
-        change = there.log_likelihood - best.log_likelihood
-        found = _stretched(found, basis @ (there.gradient @ basis) * FINER / (FINER - 1), space)
-    notes.append(
-        f"{opening}: {FINER} times its effort of {effort:,} changes the log likelihood by {change:+.2f}"
-    )
-    return found
+        change = coarser.likelihood.scores(optimum.values).total - likelihood.scores(optimum.values).total
+        notes.append(
+            f"{note}: a quarter of its effort of {plan.effort:,} changes the log likelihood by {change:+.2f}"
+        )
+    if best is None or coarser is None or coarser.evaluation is None:
+        return found
+    return _stretched(found, (best.point - coarser.evaluation.point) / (STEP - 1), likelihood.model.space)
 
 
 def _stretched(found: list[Estimate], shift: np.ndarray, space: SearchSpace) -> list[Estimate]:

@@ -79,7 +79,7 @@ def judge_estimate(model: Model, name: str, value: float, low: float, high: floa
 
 def _design_effects(objective: Objective, maximum: Evaluation, covariance: np.ndarray) -> np.ndarray:
     """How much more the estimates vary between games than a true model would have them; at least 1."""
-    games = objective.likelihood.layout.games
+    games = objective.likelihood.encoded.games
     if games < LEAST_GAMES:
         return np.ones(len(covariance))
     by_game = np.zeros((games, len(covariance)))
@@ -89,7 +89,7 @@ def _design_effects(objective: Objective, maximum: Evaluation, covariance: np.nd
 
 def _confounds(model: Model, maximum: Evaluation) -> list[str]:
     """For each parameter, why no amount of such data could determine it, if that is so."""
-    gradients = maximum.scores.slopes
+    gradients = maximum.scores.gradients
     sizes = np.linalg.norm(gradients, axis=0)
     # A parameter that the data press against its limit is determined there, whatever it resembles.
     pressed = maximum.gradient**2 > np.diag(maximum.information) + 1

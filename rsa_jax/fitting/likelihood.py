@@ -1,10 +1,10 @@
-"""The likelihood of a model's parameters given played games: planned, chunked and differentiated."""
+"""The likelihood of a model's parameters given played games: planned, batched and differentiated."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,56 +15,34 @@ from jax import Array
 
 from rsa_jax.errors import ComputeError, InputError
 from rsa_jax.fitting.encoding import encode_games
-from rsa_jax.fitting.model import LAPSE, Model
+from rsa_jax.fitting.model import FITTING_ENGINES, LAPSE, Model
 from rsa_jax.fitting.reading import Data, read_records
 from rsa_jax.fitting.replaying import Forecast, Played, Replayer
-from rsa_jax.game.agents import Agent, Reasoner
-from rsa_jax.game.dice import seed_key
-from rsa_jax.game.loop import Game
-from rsa_jax.game.schedule import Schedule
-from rsa_jax.inference.filtering import GaussianFilter
+from rsa_jax.game.agents import Reasoner
+from rsa_jax.game.compiling import compiled
+from rsa_jax.game.keys import seed_key
+from rsa_jax.inference.engine import Sharing
 from rsa_jax.model.logspace import IMPOSSIBLE
-from rsa_jax.runner.compiling import compiled
-from rsa_jax.runner.methods import Method, choose_methods
-from rsa_jax.runner.plan import Plan
+from rsa_jax.runner.effort import STEP, Answer, Checked, check_effort, is_automatic, is_estimated
+from rsa_jax.runner.plan import Numbers, Plan, make_plans
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.structure import Structure
-from rsa_jax.runner.theories import build_theory
 
-#: The engines whose likelihood, under fixed random numbers, is smooth in the parameters.
-SMOOTH = ("none", "enumerate", "bank", "filter")
-FILTER_POINTS = 16
-#: An approximate engine is checked against this many times its effort.
-FINER = 4
-#: An unset effort climbs a ladder of this many rungs, each `FINER` than the last, and none above the most.
-RUNGS = 3
-MOST_EFFORT = 2**18
-#: A chunk holds about this many numbers of belief, and at most this many games or settings.
-CHUNK_NUMBERS = 2**17
+#: A fit can afford an engine's greatest efforts, and needs them: noise biases its estimates.
+EFFORTS_TO_TRY = 3
+#: A batch holds about this many numbers of belief, and at most this many games or settings.
+BATCH_NUMBERS = 2**17
 MOST_BANK_NUMBERS = 2**23
 MOST_GAMES = 128
 MOST_SETTINGS = 16
 
 
-class Kernel(NamedTuple):
-    """What a compilation depends on, besides shapes."""
-
-    replayer: Replayer
-    lapses: bool
-
-    def __call__(self, numbers: Mapping[str, Array], played: Played, seed: Array) -> Forecast:
-        return self.replayer.games(numbers, numbers[LAPSE] * self.lapses, played, seed)
-
-    def with_slopes(self, free: tuple[str, ...]) -> Callable[..., tuple[Forecast, Array]]:
-        return compiled(_with_slopes, self, free)
-
-
-class Scores(NamedTuple):
+class TrialScores(NamedTuple):
     """By record. Records of games that were not asked for, and choices that are not scored, hold 0."""
 
     forecast: Forecast
-    #: The slope of each record's log chance in each free parameter.
-    slopes: np.ndarray
+    #: The gradient of each record's log chance in each free parameter.
+    gradients: np.ndarray
 
     @property
     def total(self) -> float:
@@ -78,65 +56,82 @@ class Likelihood:
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
             raise InputError(f"seed = {seed!r} must be a whole number from 0 up")
         self.model, self.seed = model, int(seed)
-        self.structure = structure = Structure(model.experiment)
-        self.layout = encode_games(read_records(data, columns or {}, model.experiment.swap_roles), structure)
-        self.scored, self.game = self.layout.scored, self.layout.places[0]
-        structure.world, structure.horizon = self.layout.world, self.layout.horizon
-        structure.society = dataclasses.replace(structure.society, episodes=structure.horizon.episodes)
-        try_user_code(structure, check_values=False)
-        #: Its place on the ladder of efforts; None for the effort that a simulation would start with.
-        self.rung: int | None = None
-        self.use_method_at(model.start)
+        structure = Structure(model.experiment)
+        records = read_records(data, columns or {}, model.experiment.swap_roles)
+        self.encoded = encode_games(records, structure)
+        self.scored, self.game = self.encoded.scored, self.encoded.places[0]
+        self.structure = structure.for_known_trials(self.encoded.world, self.encoded.memory_shape)
+        try_user_code(self.structure, check_values=False)
+        #: How many times its starting effort a sampled engine takes.
+        self.effort_factor = 1.0
+        self.plan = self.plan_at(model.start)
 
-    def use_method_at(self, values: np.ndarray) -> None:
-        self._values, self.method = values, self.method_at(values)
-        self.kernel = self._kernel(self.method)
-
-    def at_rung(self, rung: int) -> "Likelihood":
+    def with_effort(self, effort: int) -> "Likelihood":
+        """The same likelihood, at this effort for the engine of its `plan`, and in proportion for others."""
         other = copy.copy(self)
-        other.rung = rung
-        other.use_method_at(self._values)
+        if self.plan.engine and self.plan.effort:
+            effort = min(effort, max(self.plan.effort, self.plan.engine.most_effort))
+            other.effort_factor *= effort / self.plan.effort
+            other.plan = self.plan.with_effort(effort)
         return other
 
-    @property
-    def smooth(self) -> bool:
-        return self.method.engine in SMOOTH
+    def check_effort(
+        self, compute: Callable[["Likelihood"], Answer], error: Callable[[Answer, Answer], float]
+    ) -> Checked[Answer]:
+        """`compute`'s answer at a tolerable `error`, which is given that answer and a quarter effort's."""
+        answer_at = cache(lambda effort: compute(self.with_effort(effort)))
 
-    @property
-    def exact(self) -> bool:
-        return not self.method.effort
+        def answer(plan: Plan) -> Answer:
+            if is_estimated(plan):
+                answer_at(
+                    plan.effort // STEP
+                )  # The cheaper one goes first, so that a search can start from it.
+            return answer_at(plan.effort)
 
-    @property
-    def automatic(self) -> bool:
-        """Whether the engine is approximate, and its effort ours to choose."""
-        return not self.exact and self.model.experiment.effort is None
-
-    def method_at(self, values: np.ndarray) -> Method:
-        """A method that serves these values, and lets every free parameter move."""
-        numbers = {name: np.array([value], float) for name, value in self.model.setting(values).items()}
-        method, free = self._methods(numbers)[0][0], self.model.free
-        return method._replace(
-            guesses=method.guesses or "epsilon" in free,
-            fades=method.fades or "discount" in free,
-            leaning=method.leaning or "bias" in free,
+        return check_effort(
+            self.plan, answer, lambda fine, quarter: error(fine, answer_at(quarter.effort)), EFFORTS_TO_TRY
         )
 
-    def precision(self, method: Method | None = None) -> AbstractContextManager:
-        """Float64 keeps small chances from rounding to none, where the engine and the device allow it."""
-        return jax.enable_x64((method or self.method).engine in SMOOTH and jax.default_backend() != "tpu")
+    def within_tolerance(
+        self, compute: Callable[["Likelihood"], Answer], total_of: Callable[[Answer], float]
+    ) -> Answer:
+        """The answer at an effort whose noise moves a trial's log likelihood by less than the tolerance."""
+        if not is_automatic(self.plan):
+            return compute(self)
+        trials = self.scored[:, 0].sum()
+        checked = self.check_effort(
+            compute, lambda fine, coarse: abs(total_of(fine) - total_of(coarse)) / trials
+        )
+        if not checked.within_tolerance:
+            raise ComputeError(f"no likelihood: {checked.complaint}")
+        return checked.answer
 
-    def scores(self, values: np.ndarray, games: np.ndarray | None = None) -> Scores:
-        """Every record's forecast at these values of the free parameters, with slopes where they exist."""
-        free = self.model.free if self.smooth else ()
+    @property
+    def has_gradients(self) -> bool:
+        return _has_gradients(self.plan)
+
+    def plan_at(self, values: np.ndarray) -> Plan:
+        """A plan that serves these values, and lets every free parameter move."""
+        numbers = {name: np.array([value], float) for name, value in self.model.setting(values).items()}
+        return self._plans(numbers, self.model.free)[0][0]
+
+    def precision(self, plan: Plan | None = None) -> AbstractContextManager:
+        """Float64 keeps small chances from rounding to none, where the engine and the device allow it."""
+        return jax.enable_x64(_has_gradients(plan or self.plan) and jax.default_backend() != "tpu")
+
+    def scores(self, values: np.ndarray, games: np.ndarray | None = None) -> TrialScores:
+        """Every record's forecast at these values of the free parameters, with gradients where they exist."""
+        free = self.model.free if self.has_gradients else ()
         with self.precision():
             numbers = _floats(self.model.setting(values))
             key = seed_key(self.seed)
-            chunks = self.chunks(self.method, games)
-            parts = [self.kernel.with_slopes(free)(numbers, chunk, key) for chunk in chunks]
-            forecast, slopes = self._by_record(parts, games)
-        return Scores(
+            kernel = compiled(_with_gradients, self._replayer(self.plan), free)
+            batches = self.batches(self.plan, games)
+            parts = [kernel(numbers, batch, key) for batch in batches]
+            forecast, gradients = self._by_record(parts, games)
+        return TrialScores(
             forecast._replace(log_chances=np.where(self.scored, forecast.log_chances, 0.0)),
-            np.where(self.scored[..., None], slopes, 0.0).sum(axis=1),
+            np.where(self.scored[..., None], gradients, 0.0).sum(axis=1),
         )
 
     def by_game(self, settings: pd.DataFrame) -> np.ndarray:
@@ -146,32 +141,33 @@ class Likelihood:
             name: np.broadcast_to(value, (count, *np.shape(value)))
             for name, value in self.model.numbers.items()
         } | {name: settings[name].to_numpy() for name in settings}
-        methods, which = self._methods(numbers)
-        totals, scored = np.zeros((count, self.layout.games)), self._scored_in_place()
-        for number, method in enumerate(methods):
-            kernel, rows = self._kernel(method), np.flatnonzero(which == number)
-            width = min(len(rows), MOST_SETTINGS if method.engine in ("none", "enumerate") else 1)
-            with self.precision(method):
-                for batch in _batches(rows, width):
-                    own = _floats({name: values[batch] for name, values in numbers.items()})
-                    for chunk in self.chunks(method):
-                        log_chances = _over_settings(kernel, own, chunk, seed_key(self.seed))
-                        counted = np.where(scored[chunk.number], log_chances, 0.0)
-                        totals[np.ix_(batch, chunk.number)] = counted.sum(axis=(2, 3, 4, 5), dtype=float)
+        plans, plan_of = self._plans(numbers)
+        totals, scored = np.zeros((count, self.encoded.games)), self._scored_in_place()
+        for number, plan in enumerate(plans):
+            replayer, rows = self._replayer(plan), np.flatnonzero(plan_of == number)
+            with self.precision(plan):
+                for some in _padded_rows(rows, 1 if plan.effort else min(len(rows), MOST_SETTINGS)):
+                    own = _floats({name: values[some] for name, values in numbers.items()})
+                    for batch in self.batches(plan):
+                        log_chances = _over_settings(replayer, own, batch, seed_key(self.seed))
+                        counted = np.where(scored[batch.number], log_chances, 0.0)
+                        totals[np.ix_(some, batch.number)] = counted.sum(axis=(2, 3, 4, 5), dtype=float)
         return np.where(totals < IMPOSSIBLE, -np.inf, totals)
 
     def total(self, values: Array) -> Array:
         """The log likelihood as a function that JAX can trace, and differentiate in forward mode."""
         numbers = _floats(self.model.numbers) | dict(zip(self.model.free, values, strict=True))
-        chunks = jax.tree.map(lambda *each: np.stack(each), *self.chunks(self.method))
-        # The padding of the last chunk repeats a game, which must count once.
-        real = (np.arange(chunks.number.size) < self.layout.games).reshape(*chunks.number.shape, 1, 1, 1, 1)
-        scored = self._scored_in_place()[chunks.number] & real
-        return _total(self.kernel, numbers, chunks, scored, seed_key(self.seed))
+        batches = jax.tree.map(lambda *each: np.stack(each), *self.batches(self.plan))
+        # The padding of the last batch repeats a game, which must count once.
+        real = (np.arange(batches.number.size) < self.encoded.games).reshape(
+            *batches.number.shape, 1, 1, 1, 1
+        )
+        scored = self._scored_in_place()[batches.number] & real
+        return _total(self._replayer(self.plan), numbers, batches, scored, seed_key(self.seed))
 
-    def require_chances(self, scores: Scores) -> None:
+    def require_chances(self, scores: TrialScores) -> None:
         """Name the first observation that the model cannot have produced, or on which it fails."""
-        records, log_chances = self.layout.records, scores.forecast.log_chances
+        records, log_chances = self.encoded.records, scores.forecast.log_chances
         failed = np.isnan(log_chances).any(axis=1)
         if failed.any():
             raise ComputeError(str(records.blame(records.rows.index[failed][0], "the model gives NaN here")))
@@ -183,115 +179,107 @@ class Likelihood:
                 "allow for slips with a lapse, fixed or free",
             )
 
-    def chunks(self, method: Method, games: np.ndarray | None = None) -> Iterator[Played]:
+    def batches(self, plan: Plan, games: np.ndarray | None = None) -> Iterator[Played]:
         """Batches of one size, whichever games are asked for, so that all share one compilation."""
-        played, count = self.layout.played, self.layout.games
-        held = Plan(self.structure, method).lexicons * 2 * played.previous.shape[2]
-        if method.engine not in ("none", "enumerate", "bank"):
-            held *= 2 * np.prod(self.layout.world.shape)
+        played, count = self.encoded.played, self.encoded.games
+        cost = plan.engine.cost if plan.engine else plan.cost
+        held = 2 * played.previous.shape[2] * cost.lexicons * cost.floats
         # Games share the making of a bank, which costs more than several of them at any size.
-        room = min(64 * method.effort, MOST_BANK_NUMBERS) if method.engine == "bank" else 0
-        room = max(room, CHUNK_NUMBERS)
-        most = int(np.clip(room // held, 1, MOST_GAMES))
-        for batch in _batches(np.arange(count) if games is None else games, -(-count // -(-count // most))):
+        room = min(64 * cost.lexicons, MOST_BANK_NUMBERS) if _shares_noise(plan) else 0
+        most = int(np.clip(max(room, BATCH_NUMBERS) // held, 1, MOST_GAMES))
+        for batch in _padded_rows(
+            np.arange(count) if games is None else games, -(-count // -(-count // most))
+        ):
             yield jax.tree.map(lambda each: each[batch], played)  # noqa: B023
 
-    def _methods(self, numbers: Mapping[str, np.ndarray]) -> tuple[list[Method], np.ndarray]:
-        if self.model.engine == "filter":
-            effort = self.model.experiment.effort or FILTER_POINTS
-            guesses, fades = bool(numbers["epsilon"].any()), bool((numbers["discount"] < 1).any())
-            methods = [Method("filter", effort, guesses=guesses, fades=fades)]
-            which = np.zeros(len(numbers[LAPSE]), int)
-        else:
-            methods, which = choose_methods(self.structure, numbers)
-        # Relabelling guards against float32's rounding, which an exact replay does not suffer.
-        return [
-            each._replace(relabel=each.engine == "bank", effort=self._on_ladder(each)) for each in methods
-        ], which
+    def _plans(self, numbers: Numbers, free: tuple[str, ...] = ()) -> tuple[list[Plan], np.ndarray]:
+        plans, plan_of = make_plans(self.structure, numbers, free, FITTING_ENGINES[self.model.engine])
+        return [self._adapted(plan) for plan in plans], plan_of
 
-    def _on_ladder(self, method: Method) -> int:
-        effort, highest_start = method.effort, MOST_EFFORT // FINER ** (RUNGS - 1)
-        if self.rung is None:
-            return effort
-        if self.model.experiment.effort is None:
-            effort = highest_start if method.engine == "bank" else min(effort, highest_start)
-        return effort * FINER**self.rung
+    def _adapted(self, plan: Plan) -> Plan:
+        if plan.engine and plan.effort:
+            most = max(plan.effort, plan.engine.most_effort)
+            plan = plan.with_effort(min(round(self.effort_factor * plan.effort), most))
+        if isinstance(plan.agent, Reasoner) and not _shares_noise(plan):
+            # Here relabelling would only guard against float32's rounding, which a replay does not suffer.
+            plan = replace(plan, agent=replace(plan.agent, symmetries=None))
+        return plan
 
-    def _kernel(self, method: Method) -> Kernel:
+    def _replayer(self, plan: Plan) -> Replayer:
         experiment = self.structure.experiment
         built_in = experiment.agent == "rsa" and experiment.likelihood is None
-        learns = built_in and experiment.learn_from != "response"
-        game = Game(
-            agent=self._agent(method),
-            schedule=Schedule.of_known_trials(self.layout.world, self.layout.horizon.trials),
-            horizon=self.layout.horizon,
-            tile=self.layout.played.previous.shape[2],
-            feedback=experiment.feedback,
-            hidden_from=self.structure.hidden_from,
+        game = replace(
+            plan.game,
+            sharing=Sharing.EVERYONE,
+            pairs_at_once=self.encoded.played.previous.shape[2],
+            post_test=False,
             record=("probabilities",),
-            learns_unanswered=learns,
+            learns_unanswered=built_in and experiment.learn_from != "response",
         )
-        return Kernel(Replayer(game), self.model.lapses)
-
-    def _agent(self, method: Method) -> Agent:
-        structure, horizon = self.structure, self.layout.horizon
-        if method.engine != "filter":
-            return Plan(structure, method).agent(horizon)
-        if structure.experiment.agent != "rsa" or not hasattr(structure.sites.prior, "scales"):
-            raise InputError("the engine 'filter' needs an RSA agent with the prior 'gaussian' or 'beta'")
-        if horizon.remembers or horizon.hidden:
-            raise InputError("the engine 'filter' needs games of one episode, and built-in decision rules")
-        if method.effort % 2 or method.effort < 4:
-            raise InputError("the engine 'filter' needs an even effort of 4 or more")
-        theory = build_theory(structure.experiment, structure.world, method.guesses, method.fades)
-        return Reasoner(theory, GaussianFilter(theory, structure.sites, method.effort), horizon)
+        return Replayer(game, self.model.lapses)
 
     def _scored_in_place(self) -> np.ndarray:
-        scored = np.zeros((*self.layout.played.previous.shape, 2), bool)
-        scored[self.layout.places] = self.scored
+        scored = np.zeros((*self.encoded.played.previous.shape, 2), bool)
+        scored[self.encoded.places] = self.scored
         return scored
 
     def _by_record(self, parts: list[Any], games: np.ndarray | None) -> Any:
-        row = np.full(self.layout.games, -1)
+        row = np.full(self.encoded.games, -1)
         row[slice(None) if games is None else games] = np.arange(len(row) if games is None else len(games))
 
-        def gather(*chunks: np.ndarray) -> np.ndarray:
-            values = np.concatenate(chunks, dtype=float)[row[self.game], *self.layout.places[1:]]
+        def gather(*batches: np.ndarray) -> np.ndarray:
+            values = np.concatenate(batches, dtype=float)[row[self.game], *self.encoded.places[1:]]
             values[row[self.game] < 0] = 0
             return values
 
         return jax.tree.map(gather, *jax.device_get(parts))
 
 
-def _with_slopes(
-    kernel: Kernel, free: tuple[str, ...], numbers: dict[str, Array], played: Played, seed: Array
+def _has_gradients(plan: Plan) -> bool:
+    return plan.engine is None or plan.engine.has_gradients
+
+
+def _shares_noise(plan: Plan) -> bool:
+    return plan.engine is not None and plan.engine.sharing is Sharing.RELABELLED
+
+
+def _with_gradients(
+    replayer: Replayer, free: tuple[str, ...], numbers: dict[str, Array], played: Played, seed: Array
 ) -> tuple[Forecast, Array]:
     def log_chances(values: Array) -> tuple[Array, Forecast]:
-        forecast = kernel(numbers | dict(zip(free, values, strict=True)), played, seed)
+        forecast = _forecast(replayer, numbers | dict(zip(free, values, strict=True)), played, seed)
         return forecast.log_chances, forecast
 
     if not free:
-        forecast = kernel(numbers, played, seed)
+        forecast = _forecast(replayer, numbers, played, seed)
         return forecast, jnp.zeros((*forecast.log_chances.shape, 0))
-    # Forward mode needs no tape, passes through loops of unknown length, and gives each trial's own slopes.
-    return jax.jacfwd(log_chances, has_aux=True)(jnp.stack([numbers[name] for name in free]))[::-1]
+    # Forward mode needs no tape, passes through loops of unknown length, and gives each trial's own gradient.
+    gradients, forecast = jax.jacfwd(log_chances, has_aux=True)(jnp.stack([numbers[name] for name in free]))
+    return forecast, gradients
 
 
-def _over_settings(kernel: Kernel, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
+def _forecast(replayer: Replayer, numbers: dict[str, Array], played: Played, seed: Array) -> Forecast:
+    return replayer.games(numbers, numbers[LAPSE] * replayer.lapses, played, seed)
+
+
+def _over_settings(replayer: Replayer, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
     if len(numbers[LAPSE]) > 1:
-        return compiled(_side_by_side, kernel)(numbers, played, seed)
+        return compiled(_side_by_side, replayer)(numbers, played, seed)
     # A lone setting shares its compilation with `scores`.
     alone = _floats({name: values[0] for name, values in numbers.items()})
-    return kernel.with_slopes(())(alone, played, seed)[0].log_chances[None]
+    forecast, _ = compiled(_with_gradients, replayer, ())(alone, played, seed)
+    return forecast.log_chances[None]
 
 
-def _side_by_side(kernel: Kernel, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
-    return jax.vmap(lambda own: kernel(own, played, seed).log_chances)(numbers)
+def _side_by_side(replayer: Replayer, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
+    return jax.vmap(lambda own: _forecast(replayer, own, played, seed).log_chances)(numbers)
 
 
 @partial(jax.jit, static_argnums=0)
-def _total(kernel: Kernel, numbers: dict[str, Array], chunks: Played, scored: Array, seed: Array) -> Array:
-    log_chances = jax.lax.map(lambda played: kernel(numbers, played, seed).log_chances, chunks)
+def _total(
+    replayer: Replayer, numbers: dict[str, Array], batches: Played, scored: Array, seed: Array
+) -> Array:
+    log_chances = jax.lax.map(lambda played: _forecast(replayer, numbers, played, seed).log_chances, batches)
     return jnp.where(scored, log_chances, 0.0).sum()
 
 
@@ -299,6 +287,6 @@ def _floats(numbers: Mapping[str, Any]) -> dict[str, Any]:
     return {name: np.asarray(value, float) for name, value in numbers.items()}
 
 
-def _batches(items: np.ndarray, size: int) -> np.ndarray:
+def _padded_rows(items: np.ndarray, size: int) -> np.ndarray:
     """Rows of `size` items; the last item pads the last row."""
     return np.pad(items, (0, -len(items) % size), mode="edge").reshape(-1, size)

@@ -10,10 +10,12 @@ from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.checks import applies, value_range
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
+from rsa_jax.registry import ENGINES
 
 LAPSE = "lapse"
 RESULT_COLUMNS = ("log_likelihood", "chain", "draw", "divergent")
-FITTING_ENGINES = ("auto", "filter")
+#: For each value of a fit's `engine`, the engines to choose among.
+FITTING_ENGINES = {"auto": ENGINES, "filter": {"filter": "rsa_jax.inference.filtering:GaussianFilter"}}
 #: A limit this far out stands for none.
 FAR = 1e3
 #: Values keep this far from their limits, where gradients may not exist.
@@ -71,6 +73,8 @@ class Model:
             )
         if engine not in FITTING_ENGINES:
             raise unknown("engine", engine, FITTING_ENGINES)
+        if engine != "auto" and self.experiment.agent != "rsa":
+            raise InputError(f"the engine {engine!r} needs an RSA agent with the prior 'gaussian' or 'beta'")
         if not isinstance(lapse, int | float) or not 0 <= lapse <= 1:
             raise InputError(f"lapse = {lapse!r} must be a number from 0 to 1")
         #: A user's own parameter of that name takes the place of the built-in lapse.

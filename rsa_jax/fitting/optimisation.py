@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import LinearConstraint, minimize
 
 from rsa_jax.errors import ComputeError
-from rsa_jax.fitting.likelihood import Likelihood, Scores
+from rsa_jax.fitting.likelihood import Likelihood, TrialScores
 from rsa_jax.fitting.model import FAR, MARGIN, SearchSpace
 
 #: A search has converged when a Newton step would gain less log likelihood than this.
@@ -27,7 +27,7 @@ class Evaluation(NamedTuple):
     log_likelihood: float
     #: [trial, parameter]
     trial_gradients: np.ndarray
-    scores: Scores
+    scores: TrialScores
 
     @property
     def gradient(self) -> np.ndarray:
@@ -54,7 +54,7 @@ class Objective:
         """Evaluate the point, or the nearest one within the ranges."""
         point = np.clip(point, self.space.lowest_point, self.space.highest_point)
         scores = self.likelihood.scores(self.space.values(point), self.games)
-        gradients = scores.slopes * np.cosh(point)
+        gradients = scores.gradients * np.cosh(point)
         return Evaluation(point, scores.total if np.isfinite(gradients).all() else -np.inf, gradients, scores)
 
     def curvature(self, here: Evaluation) -> np.ndarray:

@@ -16,7 +16,7 @@ from rsa_jax.errors import InputError
 from rsa_jax.fitting.intervals import AT_LIMIT, Estimate
 from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import FAR, Model
-from rsa_jax.game.dice import seed_key
+from rsa_jax.game.keys import seed_key
 
 CHAINS = 2
 PRIOR_SCALE = 10.0

@@ -1,17 +1,18 @@
 """Known games replayed through the simulator's agents, as pure functions."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from rsa_jax.game.dice import Dice, Use
+from rsa_jax.game.keys import RandomKeys, Use
 from rsa_jax.game.loop import Game, Loop
 from rsa_jax.game.script import NO_RESPONSE, Script
+from rsa_jax.inference.engine import Precomputed
 from rsa_jax.model.logspace import safe_log
 from rsa_jax.model.meanings import Params
 
@@ -20,10 +21,10 @@ class Played(NamedTuple):
     """One game."""
 
     #: With the seed, this fixes the game's random numbers.
-    number: Any
+    number: Int[np.ndarray, "*game"]
     script: Script
     #: By episode, pair and trial: the pair's last utterance for this target, or −1.
-    previous: Any
+    previous: Int[np.ndarray, "*game episode pair trial"]
 
 
 class Forecast(NamedTuple):
@@ -43,22 +44,29 @@ class Replayer:
     """All that is static about a replay."""
 
     game: Game
+    #: False where the experiment has a parameter of its own in place of the built-in lapse.
+    lapses: bool = True
 
-    def games(self, params: Params, lapse: ArrayLike, played: Played, seed: Array) -> Forecast:
-        """Replay a batch of games, which share one kit. `lapse` is the chance of a uniform choice."""
-        kit = self.game.agent.prepare(params, Dice(seed, played.number[0]).key(Use.KIT))
-        return jax.vmap(lambda one: self._forecast(kit, params, lapse, one, seed))(played)
+    def games(self, params: Params, lapse: Array | float, played: Played, seed: Array) -> Forecast:
+        """Replay a batch of games, which share their tables. `lapse` is the chance of a uniform choice."""
+        precomputed = self.game.agent.precompute(
+            params, RandomKeys(seed, played.number[0]).key(Use.PRECOMPUTE)
+        )
+        return jax.vmap(lambda one: self._forecast(precomputed, params, lapse, one, seed))(played)
 
-    def _forecast(self, kit: Any, params: Params, lapse: ArrayLike, played: Played, seed: Array) -> Forecast:
+    def _forecast(
+        self, precomputed: Precomputed, params: Params, lapse: Array | float, played: Played, seed: Array
+    ) -> Forecast:
         world, scripted = self.game.schedule.world, played.script.trials
-        loop = Loop(self.game, params, played.script, Dice(seed, played.number), kit)
-        minds, trials = loop.play(loop.start())
+        loop = Loop(self.game, params, played.script, RandomKeys(seed, played.number), precomputed)
+        states, trials = loop.play(loop.start())
+        assert trials.speaking is not None and trials.listening is not None
         shown = jnp.asarray(world.in_context)[trials.context]
         speaking = (1 - lapse) * trials.speaking + lapse / len(world.utterances)
         listening = (1 - lapse) * trials.listening + lapse * shown / shown.sum(axis=-1, keepdims=True)
         chances = jnp.stack([_of(speaking, trials.utterance), _of(listening, trials.response)], axis=-1)
         # A sampler that failed to move reports an effective size of 0, and its chances mean nothing.
-        chances = jnp.where((jax.vmap(self.game.agent.ess)(minds) == 0).any(), jnp.nan, chances)
+        chances = jnp.where((jax.vmap(self.game.agent.ess)(states) == 0).any(), jnp.nan, chances)
         happened = jnp.stack([scripted.played, scripted.played & (trials.response != NO_RESPONSE)], axis=-1)
         return Forecast(
             log_chances=safe_log(jnp.where(happened, chances, 1.0)),
@@ -68,5 +76,5 @@ class Replayer:
         )
 
 
-def _of(chances: Float[Array, "*trial option"], chosen: Array) -> Float[Array, "*trial"]:
+def _of(chances: Float[Array, "*trial option"], chosen: Array | np.ndarray) -> Float[Array, "*trial"]:
     return jnp.take_along_axis(chances, chosen[..., None], axis=-1, mode="clip")[..., 0]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.fitting.likelihood import Likelihood, Scores
+from rsa_jax.fitting.likelihood import Likelihood, TrialScores
 from rsa_jax.fitting.model import LAPSE, Model
 from rsa_jax.fitting.reading import Data
 from rsa_jax.results import storage
@@ -50,11 +50,11 @@ def input_files(experiment: Experiment, data: Data) -> tuple[Path, ...]:
     return tuple(file.resolve() for file in [*experiment.source_files, *files])
 
 
-def trials_table(likelihood: Likelihood, scores: Scores) -> pd.DataFrame:
+def trials_table(likelihood: Likelihood, scores: TrialScores) -> pd.DataFrame:
     """The trials with the model's forecasts. What is not scored has no log chance."""
-    layout, forecast = likelihood.layout, scores.forecast
-    rows, trials, world = layout.records.rows, layout.trials, layout.world
-    previous = layout.played.previous[layout.places]
+    encoded, forecast = likelihood.encoded, scores.forecast
+    rows, trials, world = encoded.records.rows, encoded.trials, encoded.world
+    previous = encoded.played.previous[encoded.places]
     answered, repeatable = trials.response >= 0, previous >= 0
     log_chances = np.where(likelihood.scored, forecast.log_chances, np.nan)
     table = rows[["run", "episode", "block", "trial", "speaker", "listener"]].assign(
@@ -90,8 +90,8 @@ class Fit:
     #: The log likelihood of each setting of a grid, or the draws of a posterior.
     diagnostics: pd.DataFrame | None = None
     held_out: pd.DataFrame | None = None
-    #: How far up its ladder of efforts an approximate engine was raised.
-    rung: int | None = None
+    #: How many times its starting effort a sampled engine took.
+    effort_factor: float = 1.0
     #: The files that the fit read, which saving it must not replace.
     inputs: tuple[Path, ...] = ()
 

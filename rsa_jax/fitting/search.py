@@ -3,6 +3,7 @@
 A sampled engine's noise blurs its choices, and so biases estimates in proportion to 1 / effort.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import ComputeError
-from rsa_jax.fitting.likelihood import FINER, RUNGS, Likelihood
+from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.optimisation import Evaluation, Objective, maximise
+from rsa_jax.runner.effort import STEP, is_automatic
 
-#: An optimum has stopped moving if the last raise shifted it by under a standard error, which is this much
-#: log likelihood, or by under this share of each value. The bias that remains is a third of that shift.
-MOST_RISE = 0.5
-MOST_SHARE = 0.02
+#: A move of one standard error gains this much log likelihood.
+RISE_OF_ONE_SE = 0.5
 
 
 class GridScores(NamedTuple):
@@ -50,14 +50,14 @@ def optimum_by_gradient(likelihood: Likelihood, steps: int, start: np.ndarray | 
         values, problem = own.model.space.values(best.point), ""
         if not converged:
             problem = f"no maximum within {steps} steps; allow more, or start from other values"
-        elif own.method_at(values).engine != own.method.engine:
+        elif own.plan_at(values).engine_name != own.plan.engine_name:
             problem = (
-                "partner_sd became too small for the engine 'bank'; give it a range, use a grid, "
-                "or set inference to 'bank' to accept its bias"
+                f"the estimates left the range of the engine {own.plan.engine_name!r}; narrow the ranges, "
+                "use a grid, or set inference to that engine to accept its bias"
             )
         return Optimum(own, values, best.log_likelihood - first.log_likelihood, problem, evaluation=best)
 
-    return _settled(likelihood, search)
+    return _checked(likelihood, search)
 
 
 def optimum_on_grid(likelihood: Likelihood, settings: pd.DataFrame) -> Optimum:
@@ -74,32 +74,38 @@ def optimum_on_grid(likelihood: Likelihood, settings: pd.DataFrame) -> Optimum:
             problem = f"the model gives NaN at {np.isnan(totals).sum():,} settings; narrow the grid"
         best = np.nanargmax(totals)
         before = (points == coarser.values).all(axis=1).argmax() if coarser else best
-        own.use_method_at(points[best])
+        own.plan = own.plan_at(points[best])
         rise = totals[best] - totals[before]
         return Optimum(own, points[best], rise, problem, grid=GridScores(points, by_game))
 
-    return _settled(likelihood, search)
+    return _checked(likelihood, search)
 
 
-def _settled(likelihood: Likelihood, search: Callable[[Likelihood, Optimum | None], Optimum]) -> Optimum:
-    if not likelihood.automatic:
-        return search(likelihood, None)
-    optimum = search(likelihood.at_rung(0), None)
-    for rung in range(1, RUNGS):
-        if optimum.problem:
-            return optimum
-        coarser = optimum
-        optimum = search(likelihood.at_rung(rung), coarser)._replace(coarser=coarser)
-        barely_moved = np.allclose(optimum.values, coarser.values, rtol=MOST_SHARE, atol=1e-6)
-        if optimum.rise <= MOST_RISE or barely_moved:
-            return optimum
-    effort = optimum.likelihood.method.effort
+def _checked(likelihood: Likelihood, search: Callable[[Likelihood, Optimum | None], Optimum]) -> Optimum:
+    """The optimum at an effort whose last raise moved it by under a standard error, or half the tolerance."""
+    tolerance, latest = likelihood.model.experiment.tolerance, None
+
+    def from_latest(own: Likelihood) -> Optimum:
+        nonlocal latest
+        if latest is None or not (latest.problem and is_automatic(own.plan)):
+            latest = search(own, latest)._replace(coarser=latest)
+        return latest
+
+    def error(fine: Optimum, coarse: Optimum) -> float:
+        if fine.problem:
+            return math.nan
+        share = np.abs(fine.values - coarse.values) / (np.abs(coarse.values) + 1e-4)
+        return min(tolerance * math.sqrt(max(0, fine.rise) / RISE_OF_ONE_SE), 2 * share.max())
+
+    checked = likelihood.check_effort(from_latest, error)
+    optimum, coarser, effort = checked.answer, checked.answer.coarser, checked.plan.effort
+    if checked.within_tolerance or coarser is None:
+        return optimum
     moves = ", ".join(
         f"{name} from {before:.3g} to {after:.3g}"
         for name, before, after in zip(likelihood.model.free, coarser.values, optimum.values, strict=True)
     )
-    problem = (
-        f"raising effort from {effort // FINER:,} to {effort:,} still moved {moves}; "
+    return optimum._replace(
+        problem=f"raising effort from {effort // STEP:,} to {effort:,} still moved {moves}; "
         "set effort to accept a rougher fit"
     )
-    return optimum._replace(problem=optimum.problem or problem)

@@ -1,19 +1,20 @@
-"""Agents as the game sees them: they meet a partner, speak, listen, observe and part."""
+"""Agents as the game sees them: they meet a partner, speak, listen, observe and end the episode."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 
 from rsa_jax.experiment.world import World
-from rsa_jax.inference.belief import Engine, Horizon, Meeting
-from rsa_jax.inference.private import Private
-from rsa_jax.inference.tabulated import Tabulated
+from rsa_jax.inference.bank import Bank, BankTables, KnownMoments
+from rsa_jax.inference.engine import Engine, Meeting, MemoryShape, ParamsOnly, Pooling, Precomputed
+from rsa_jax.inference.per_agent_lexicons import PerAgentLexicons
+from rsa_jax.inference.shared_lexicons import PartnerRecord, SharedLexicons
 from rsa_jax.model.logspace import LOG_ZERO, floored, safe_log, with_ties_kept
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Observation, View, context_prior
@@ -21,125 +22,153 @@ from rsa_jax.model.symmetry import Symmetries
 from rsa_jax.model.theory import Theory
 
 
-class Mind(NamedTuple):
-    #: The engine's memory between episodes, or its belief within one.
-    state: Any
+class AgentState(NamedTuple):
+    #: The engine's memory between episodes and its belief within one; or a heuristic's own state.
+    knowledge: PyTree
     community: Array
+    #: Which of its symmetries the agent thinks under.
     relabelling: Array
 
 
 @dataclass(frozen=True)
 class Reasoner:
-    """An RSA agent: a theory, and an engine that holds its beliefs."""
+    """An RSA agent: it chooses by its theory's rules, and an engine holds its beliefs."""
 
-    theory: Theory
     engine: Engine
-    horizon: Horizon
     #: If given, each agent thinks under its own random one of these renamings.
     symmetries: Symmetries | None = None
 
     @property
+    def theory(self) -> Theory:
+        return self.engine.theory
+
+    @property
     def novice(self) -> "Reasoner":
         """The same kind of agent with no room for a past, which is all that a naive listener needs."""
-        blank: dict[str, Any] = {"horizon": Horizon(communities=self.horizon.communities)}
-        if isinstance(self.engine, Private):  # Under the prior, a few lexicons are as good as many.
-            blank["size"] = min(self.engine.size, 2048)
-        return replace(self, engine=replace(self.engine, **blank))  # type: ignore[type-var]
+        blank = MemoryShape(communities=self.engine.memory_shape.communities)
+        engine = replace(self.engine, memory_shape=blank, pooling=Pooling.NONE)
+        if isinstance(engine, PerAgentLexicons):  # Under the prior, a few lexicons are as good as many.
+            engine = replace(engine, effort=min(engine.effort, 1024))
+        return replace(self, engine=engine)
 
-    def prepare(self, params: Params, key: Array) -> Any:
-        return self.engine.prepare(params, key)
+    def precompute(self, params: Params, key: Array) -> Precomputed:
+        return self.engine.precompute(params, key)
 
-    def start(self, params: Params, key: Array, community: Array) -> Mind:
+    def start(self, params: Params, key: Array, community: Array) -> AgentState:
         count = len(self.symmetries.table.words) if self.symmetries else 1
         relabelling = (jax.random.key_data(key)[0] % count).astype(jnp.int32)
-        return Mind(self.engine.start(params, key), community, relabelling)
+        return AgentState(self.engine.start(params, key), community, relabelling)
 
-    def meet(self, kit: Any, mind: Mind, meeting: Meeting) -> Mind:
-        return mind._replace(state=self.engine.meet(kit, mind.state, meeting))
+    def meet(self, precomputed: Precomputed, state: AgentState, meeting: Meeting) -> AgentState:
+        return state._replace(knowledge=self.engine.meet(precomputed, state.knowledge, meeting))
 
-    def record(self, mind: Mind) -> Any:
+    def record(self, state: AgentState) -> PartnerRecord:
         """What to keep about the latest partner. This and `recall` need an engine that `archives`."""
-        assert isinstance(self.engine, Tabulated)
-        return self.engine.record(mind.state)
+        assert isinstance(self.engine, SharedLexicons)
+        return self.engine.record(state.knowledge)
 
-    def recall(self, params: Params, mind: Mind, record: Any) -> Mind:
-        assert isinstance(self.engine, Tabulated)
-        return mind._replace(state=self.engine.recall(params, mind.state, record))
+    def recall(self, params: Params, state: AgentState, record: PartnerRecord) -> AgentState:
+        assert isinstance(self.engine, SharedLexicons)
+        return state._replace(knowledge=self.engine.recall(params, state.knowledge, record))
 
-    def infer(self, kit: Any, mind: Mind) -> Mind:
-        return mind._replace(state=self.engine.infer(kit, mind.state))
+    def infer(self, precomputed: Precomputed, state: AgentState) -> AgentState:
+        return state._replace(knowledge=self.engine.infer(precomputed, state.knowledge))
 
-    def part(self, kit: Any, mind: Mind) -> Mind:
-        return mind._replace(state=self.engine.part(kit, mind.state))
+    def end_episode(self, precomputed: Precomputed, state: AgentState) -> AgentState:
+        return state._replace(knowledge=self.engine.end_episode(precomputed, state.knowledge))
 
-    def speak(self, kit: Any, mind: Mind, target: Array, context: Array) -> Float[Array, " utterance"]:
+    def end_episode_knowing(
+        self, precomputed: BankTables, state: AgentState, known: KnownMoments
+    ) -> AgentState:
+        """The same for a bank, given what it should conclude about its partner."""
+        assert isinstance(self.engine, Bank)
+        if self.symmetries is not None:
+            table = self.symmetries.table
+            words, objects = (
+                jnp.asarray(each.argsort(axis=1))[state.relabelling] for each in (table.words, table.objects)
+            )
+            cells = jnp.ix_(words, objects), jnp.ix_(words, objects, words, objects)
+            known = known._replace(mean=known.mean[cells[0]], products=known.products[cells[1]])
+        return state._replace(knowledge=self.engine.end_episode(precomputed, state.knowledge, known))
+
+    def speak(
+        self, precomputed: Precomputed, state: AgentState, target: Array, context: Array
+    ) -> Float[Array, " utterance"]:
         """The log chance of each utterance, up to a constant."""
-        view = self._view(kit, mind, self._private(mind, "contexts", context))
-        utilities = self.theory.utility(view, self._private(mind, "objects", target), kit.params)
-        return self._public(mind, "utterances", floored(utilities))
+        view = self._view(precomputed, state, self._private(state, "contexts", context))
+        utilities = self.theory.utility(view, self._private(state, "objects", target), precomputed.params)
+        return self._public(state, "utterances", floored(utilities))
 
-    def listen(self, kit: Any, mind: Mind, utterance: Array, context: Array) -> Float[Array, " object"]:
+    def listen(
+        self, precomputed: Precomputed, state: AgentState, utterance: Array, context: Array
+    ) -> Float[Array, " object"]:
         """The log chance of each response, up to a constant."""
-        view = self._view(kit, mind, self._private(mind, "contexts", context))
-        scores = self.theory.listener(view, self._private(mind, "utterances", utterance), kit.params)
-        return self._public(mind, "objects", _on_display(scores, view.object_prior))
+        view = self._view(precomputed, state, self._private(state, "contexts", context))
+        scores = self.theory.listener(view, self._private(state, "utterances", utterance), precomputed.params)
+        return self._public(state, "objects", _on_display(scores, view.object_prior))
 
-    def observe(self, kit: Any, mind: Mind, seen: Observation) -> Mind:
+    def observe(self, precomputed: Precomputed, state: AgentState, seen: Observation) -> AgentState:
         seen = seen._replace(
-            context=self._private(mind, "contexts", seen.context),
-            target=self._private(mind, "objects", seen.target),
-            utterance=self._private(mind, "utterances", seen.utterance),
-            response=self._private(mind, "objects", seen.response),
+            context=self._private(state, "contexts", seen.context),
+            target=self._private(state, "objects", seen.target),
+            utterance=self._private(state, "utterances", seen.utterance),
+            response=self._private(state, "objects", seen.response),
         )
-        return mind._replace(state=self.engine.observe(kit, mind.state, seen))
+        return state._replace(knowledge=self.engine.observe(precomputed, state.knowledge, seen))
 
-    def mean_lexicon(self, kit: Any, mind: Mind) -> Lexicon:
-        by_word = self._public(mind, "words", self.engine.mean_lexicon(kit, mind.state))
-        return self._public(mind, "objects", by_word.T).T
+    def mean_lexicon(self, precomputed: Precomputed, state: AgentState) -> Lexicon:
+        by_word = self._public(state, "words", self.engine.mean_lexicon(precomputed, state.knowledge))
+        return self._public(state, "objects", by_word.T).T
 
-    def membership(self, kit: Any, mind: Mind) -> Float[Array, " community"]:
-        return self.engine.membership(kit, mind.state)
+    def membership(self, precomputed: Precomputed, state: AgentState) -> Float[Array, " community"]:
+        return self.engine.membership(precomputed, state.knowledge)
 
-    def ess(self, mind: Mind) -> Array:
-        return mind.state.ess
+    def ess(self, state: AgentState) -> Array:
+        return state.knowledge.ess
 
-    def _view(self, kit: Any, mind: Mind, context: Array) -> View:
+    def _view(self, precomputed: Precomputed, state: AgentState, context: Array) -> View:
         def stranger(community: ArrayLike) -> View:
             return self._view(
-                kit, self.meet(kit, self.part(kit, mind), strangers(self.horizon, community)), context
+                precomputed,
+                self.meet(
+                    precomputed,
+                    self.end_episode(precomputed, state),
+                    strangers(self.engine.memory_shape, community),
+                ),
+                context,
             )
 
-        alpha, cost, _ = self.theory.weights(kit.params)
+        alpha, cost, _ = self.theory.weights(precomputed.params)
         return View(
             expect=lambda quantity, at=(): with_ties_kept(
-                self.engine.expect(kit, mind.state, context, quantity, at)
+                self.engine.expect(precomputed, state.knowledge, context, quantity, at)
             ),
             stranger=stranger,
             world=self.theory.world,
             object_prior=context_prior(self.theory.world, context),
             alpha=alpha,
             cost=cost,
-            community=mind.community,
+            community=state.community,
         )
 
-    def _private(self, mind: Mind, kind: str, number: Array) -> Array:
+    def _private(self, state: AgentState, kind: str, number: Array) -> Array:
         if self.symmetries is None or getattr(self.symmetries.table, kind).shape[1] == 1:
             return number
-        return jnp.asarray(getattr(self.symmetries.table, kind), jnp.int32)[mind.relabelling, number]
+        return jnp.asarray(getattr(self.symmetries.table, kind), jnp.int32)[state.relabelling, number]
 
-    def _public(self, mind: Mind, kind: str, values: Array) -> Array:
+    def _public(self, state: AgentState, kind: str, values: Array) -> Array:
         if self.symmetries is None:
             return values
-        return values[jnp.asarray(getattr(self.symmetries.table, kind), jnp.int32)[mind.relabelling]]
+        return values[jnp.asarray(getattr(self.symmetries.table, kind), jnp.int32)[state.relabelling]]
 
 
 class Habits(Protocol):
     """An agent with no model of its partner: one state, whoever it meets."""
 
-    def start(self, key: Array) -> Any: ...
-    def speak(self, state: Any, target: Array, context: Array) -> Float[Array, " utterance"]: ...
-    def listen(self, state: Any, utterance: Array, context: Array) -> Float[Array, " object"]: ...
-    def observe(self, state: Any, seen: Observation) -> Any: ...
+    def start(self, key: Array) -> PyTree: ...
+    def speak(self, state: PyTree, target: Array, context: Array) -> Float[Array, " utterance"]: ...
+    def listen(self, state: PyTree, utterance: Array, context: Array) -> Float[Array, " object"]: ...
+    def observe(self, state: PyTree, seen: Observation) -> PyTree: ...
 
 
 @dataclass(frozen=True)
@@ -153,32 +182,38 @@ class Heuristic:
     def novice(self) -> "Heuristic":
         return self
 
-    def prepare(self, params: Params, key: Array) -> Params:
-        return params
+    def precompute(self, params: Params, key: Array) -> Precomputed:
+        return ParamsOnly(params)
 
-    def start(self, params: Params, key: Array, community: Array) -> Any:
-        return self.habits(self.world, params).start(key)
+    def start(self, params: Params, key: Array, community: Array) -> AgentState:
+        return AgentState(self.habits(self.world, params).start(key), community, jnp.int32(0))
 
-    def meet(self, kit: Params, mind: Any, meeting: Meeting) -> Any:
-        return mind
+    def meet(self, precomputed: Precomputed, state: AgentState, meeting: Meeting) -> AgentState:
+        return state
 
-    def infer(self, kit: Params, mind: Any) -> Any:
-        return mind
+    def infer(self, precomputed: Precomputed, state: AgentState) -> AgentState:
+        return state
 
-    def part(self, kit: Params, mind: Any) -> Any:
-        return mind
+    def end_episode(self, precomputed: Precomputed, state: AgentState) -> AgentState:
+        return state
 
-    def speak(self, kit: Params, mind: Any, target: Array, context: Array) -> Float[Array, " utterance"]:
-        return floored(self.habits(self.world, kit).speak(mind, target, context))
+    def speak(
+        self, precomputed: Precomputed, state: AgentState, target: Array, context: Array
+    ) -> Float[Array, " utterance"]:
+        return floored(self.habits(self.world, precomputed.params).speak(state.knowledge, target, context))
 
-    def listen(self, kit: Params, mind: Any, utterance: Array, context: Array) -> Float[Array, " object"]:
-        scores = self.habits(self.world, kit).listen(mind, utterance, context)
+    def listen(
+        self, precomputed: Precomputed, state: AgentState, utterance: Array, context: Array
+    ) -> Float[Array, " object"]:
+        scores = self.habits(self.world, precomputed.params).listen(state.knowledge, utterance, context)
         return _on_display(scores, context_prior(self.world, context))
 
-    def observe(self, kit: Params, mind: Any, seen: Observation) -> Any:
-        return self.habits(self.world, kit).observe(mind, seen)
+    def observe(self, precomputed: Precomputed, state: AgentState, seen: Observation) -> AgentState:
+        return state._replace(
+            knowledge=self.habits(self.world, precomputed.params).observe(state.knowledge, seen)
+        )
 
-    def ess(self, mind: Any) -> Array:
+    def ess(self, state: AgentState) -> Array:
         return jnp.array(jnp.inf)
 
 
@@ -205,10 +240,10 @@ class Reinforcement(NamedTuple):
         return 1 + self.params["discount"] * (state.at[seen.utterance, seen.target].add(reward) - 1)
 
 
-def strangers(horizon: Horizon, community: ArrayLike) -> Meeting:
+def strangers(memory_shape: MemoryShape, community: ArrayLike) -> Meeting:
     """A meeting with someone new, outside any episode."""
     return Meeting(
-        jnp.int32(horizon.episodes), jnp.int32(horizon.partners), jnp.asarray(community, jnp.int32)
+        jnp.int32(memory_shape.episodes), jnp.int32(memory_shape.partners), jnp.asarray(community, jnp.int32)
     )
 
 

@@ -1,52 +1,55 @@
 """The post-test, in which agents describe every object to strangers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float, Int
 
-from rsa_jax.game.agents import strangers
-from rsa_jax.game.dice import Use
+from rsa_jax.game.agents import AgentState, strangers
+from rsa_jax.game.keys import Use
 from rsa_jax.game.loop import Loop, rows_of
+from rsa_jax.inference.engine import Precomputed, Sharing
 from rsa_jax.model.rules import cumulative, pick
 
 
 class PostTest(NamedTuple):
     """Arrays by agent, audience (in-group, out-group) and target. A naive listener responds."""
 
-    context: Any
-    utterance: Any
-    response: Any
-    speaking: Any
-    listening: Any
-    expected_accuracy: Any
+    context: Int[Array, "*description"]
+    utterance: Int[Array, "*description"]
+    response: Int[Array, "*description"]
+    speaking: Float[Array, "*description utterance"]
+    listening: Float[Array, "*description object"]
+    expected_accuracy: Float[Array, "*description"]
 
 
-def play_post_test(loop: Loop, minds: Any) -> PostTest:
+def play_post_test(loop: Loop, states: AgentState) -> PostTest:
     """Each agent describes each object to a stranger of its own community, and of the next."""
     game = loop.game
-    agent, horizon, world = game.agent, game.horizon, game.schedule.world
+    agent, memory_shape, world = game.agent, game.memory_shape, game.schedule.world
     novice = agent.novice
 
-    def describe(kit: Any, seats: Array, extra: None) -> PostTest:
-        seat, kit = seats[0], rows_of(kit, 0) if game.sharing == "agent" else kit
+    def describe(precomputed: Precomputed, seat: Array) -> PostTest:
+        if game.sharing is Sharing.NO_ONE:
+            precomputed = rows_of(precomputed, 0)
         own = rows_of(loop.script.community, seat)
-        naive = novice.start(loop.params_of(seat), loop.dice.key(Use.POST_TEST, seat), own)
-        naive = novice.meet(kit, naive, strangers(horizon, own))
+        naive = novice.start(loop.params_of(seat), loop.keys.key(Use.POST_TEST, seat), own)
+        naive = novice.meet(precomputed, naive, strangers(memory_shape, own))
 
         def to_audience(audience: Array) -> PostTest:
-            community = (own + audience) % horizon.imagined_communities
-            mind = agent.meet(kit, rows_of(minds, seat), strangers(horizon, community))
+            community = (own + audience) % memory_shape.imagined_communities
+            state = agent.meet(precomputed, rows_of(states, seat), strangers(memory_shape, community))
 
             def of_target(target: Array) -> PostTest:
-                scene = loop.dice.uniforms(Use.SCENE, horizon.episodes, seat, target)
-                uniforms = loop.dice.uniforms(Use.POST_TEST, seat, audience, target)
+                scene = loop.keys.uniforms(Use.SCENE, memory_shape.episodes, seat, target)
+                uniforms = loop.keys.uniforms(Use.POST_TEST, seat, audience, target)
                 context = game.schedule.context(target, scene[0])
-                speaking = jax.nn.softmax(agent.speak(kit, mind, target, context))
+                speaking = jax.nn.softmax(agent.speak(precomputed, state, target, context))
                 utterances = jnp.arange(len(world.utterances))
                 listening = jax.nn.softmax(
-                    jax.vmap(lambda u: novice.listen(kit, naive, u, context))(utterances)
+                    jax.vmap(lambda u: novice.listen(precomputed, naive, u, context))(utterances)
                 )
                 utterance = pick(cumulative(speaking), uniforms[0])
                 response = pick(cumulative(listening[utterance]), uniforms[1])
@@ -60,6 +63,7 @@ def play_post_test(loop: Loop, minds: Any) -> PostTest:
 
         return jax.vmap(to_audience)(jnp.arange(2, dtype=jnp.int32))
 
-    tile = (4 if game.sharing == "tile" else 1) * game.tile
-    seats = jnp.arange(len(jnp.asarray(loop.script.community)))[:, None]
-    return loop.in_tiles(describe, horizon.episodes, seats, None, tile)
+    # A description takes far less work than a game, so more agents share the making of one bank.
+    at_once = (4 if game.sharing is Sharing.RELABELLED else 1) * game.pairs_at_once
+    agents = jnp.arange(len(jnp.asarray(loop.script.community)))
+    return loop.in_batches(describe, memory_shape.episodes, agents[:, None], agents, at_once)

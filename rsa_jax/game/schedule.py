@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from rsa_jax.experiment.world import World
-from rsa_jax.game.dice import Dice, Use
+from rsa_jax.game.keys import RandomKeys, Use
 from rsa_jax.game.script import OPEN, ScriptedTrials
 from rsa_jax.model.rules import pick
 
@@ -71,7 +71,7 @@ class Schedule:
         return np.array(orders), np.full(len(orders), 1 / len(orders))
 
     def draw(
-        self, dice: Dice, episode: ArrayLike, pair: ArrayLike, number: Array, scripted: ScriptedTrials
+        self, keys: RandomKeys, episode: ArrayLike, pair: ArrayLike, number: Array, scripted: ScriptedTrials
     ) -> Trial:
         """One trial of one pair, with whatever its own entries of the script leave open drawn."""
         if self.fixed:
@@ -79,12 +79,12 @@ class Schedule:
             numbers = scripted.target, scripted.context, scripted.utterance, scripted.response
             target, context, utterance, response = (jnp.where(each == OPEN, 0, each) for each in numbers)
             return Trial(scripted.side, target, context, None, utterance, response)
-        scene = dice.uniforms(Use.SCENE, episode, pair, number)
+        scene = keys.uniforms(Use.SCENE, episode, pair, number)
         block, place = jnp.divmod(number, self.block_size)
         side = unless_fixed(jnp.asarray(self.sides)[number], scripted.side)
-        target = unless_fixed(self._target(dice, (episode, pair, block), place, scene[0]), scripted.target)
+        target = unless_fixed(self._target(keys, (episode, pair, block), place, scene[0]), scripted.target)
         context = unless_fixed(self.context(target, scene[1]), scripted.context)
-        uniforms = dice.uniforms(Use.CHOICE, episode, pair, number)
+        uniforms = keys.uniforms(Use.CHOICE, episode, pair, number)
         return Trial(side, target, context, uniforms, scripted.utterance, scripted.response)
 
     def context(self, target: Array, uniform: Array) -> Array:
@@ -93,13 +93,13 @@ class Schedule:
             return jnp.int32(0)
         return pick(jnp.asarray(self.context_chances.cumsum(axis=1))[target], uniform).astype(jnp.int32)
 
-    def _target(self, dice: Dice, block: tuple, place: Array, uniform: Array) -> Array:
+    def _target(self, keys: RandomKeys, block: tuple, place: Array, uniform: Array) -> Array:
         objects = len(self.world.objects)
         if self.targets == "random":
             return pick(jnp.asarray(np.cumsum(self.world.object_prior)), uniform).astype(jnp.int32)
         if self.targets != "shuffled":
             return (place % objects if self.targets == "ordered" else 0 * place).astype(jnp.int32)
-        draws = jax.vmap(lambda half: dice.uniforms(Use.ORDER, *block, half))(jnp.arange((objects + 1) // 2))
+        draws = jax.vmap(lambda half: keys.uniforms(Use.ORDER, *block, half))(jnp.arange((objects + 1) // 2))
         draws, order, place = draws.ravel()[:objects], jnp.arange(objects), place % objects
         # The rank of this place's draw; a tie goes to the earlier place.
         return jnp.sum((draws < draws[place]) | ((draws == draws[place]) & (order < place)), dtype=jnp.int32)

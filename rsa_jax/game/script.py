@@ -5,11 +5,11 @@ A simulation leaves the choices open. A fit, a prediction and the convergence ch
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree, Shaped
 
 from rsa_jax import limits
 
@@ -17,19 +17,21 @@ from rsa_jax import limits
 OPEN = -1
 #: The response of a listener who timed out.
 NO_RESPONSE = -2
+#: An array, NumPy's as a script is made and JAX's within a kernel; or None, the empty pytree.
+Entries: TypeAlias = PyTree[Shaped[ArrayLike, "*trial"]]
 
 
 class ScriptedTrials(NamedTuple):
     """Arrays by episode, pair and trial, whose entries may be `OPEN`. None leaves all of them open."""
 
     #: False for the gaps that pad a short meeting.
-    played: Any = None
+    played: Entries = None
     #: Which of the pair speaks: 0 or 1.
-    side: Any = None
-    target: Any = None
-    context: Any = None
-    utterance: Any = None
-    response: Any = None
+    side: Entries = None
+    target: Entries = None
+    context: Entries = None
+    utterance: Entries = None
+    response: Entries = None
 
 
 class Script(NamedTuple):
@@ -55,7 +57,7 @@ class TrialRows(NamedTuple):
     response: ArrayLike = OPEN
 
 
-class Scripted(NamedTuple):
+class ScriptedRuns(NamedTuple):
     """The parts of a script that a table gives, with runs on a first axis."""
 
     pairs: Int[np.ndarray, "run episode pair 2"]
@@ -70,7 +72,7 @@ class Scripted(NamedTuple):
         return len(np.unique(meetings[:, :-1], axis=0)) < len(meetings)
 
 
-def script_from_trials(rows: TrialRows, agents: int, least_block_size: int = 1) -> Scripted:
+def script_from_trials(rows: TrialRows, agents: int, least_block_size: int = 1) -> ScriptedRuns:
     """Lay a table out as padded arrays. The lower-numbered agent of a pair sits first.
 
     The pairs of an episode keep the order in which the table mentions them.
@@ -103,7 +105,7 @@ def script_from_trials(rows: TrialRows, agents: int, least_block_size: int = 1) 
             for name in ("target", "context", "utterance", "response")
         },
     )
-    return Scripted(pairs, trials, places)
+    return ScriptedRuns(pairs, trials, places)
 
 
 def _distinct(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,36 +12,82 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
-from rsa_jax.inference.belief import Meeting, effective_size, typical_size
-from rsa_jax.inference.noise import level_shares, lexicons_of, sobol_scores
-from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated, marginal
+from rsa_jax.inference.engine import Cost, Meeting, Pooling, Sharing
+from rsa_jax.inference.linear_algebra import inverse, shortfall
+from rsa_jax.inference.noise import (
+    FEW_DIMENSIONS,
+    MOST_DIMENSIONS,
+    level_shares,
+    lexicons_of,
+    sobol_scores,
+    thinned,
+)
+from rsa_jax.inference.shared_lexicons import CountBelief, CountMemory, SharedLexicons, SharedTables, marginal
+from rsa_jax.inference.weights import effective_size, typical_size
 from rsa_jax.model.logspace import dot, from_best, safe_log
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.priors import NormalLevels
+
+#: Gaussian messages are accurate where the partner's level has this share of the prior's variance.
+GAUSSIAN_SHARE = 0.33
+#: On request they serve down to this share, below which they invent a jump at a new partner.
+LEAST_SHARE = 0.1
 
 
-class Scores(NamedTuple):
+class BankFeatures(NamedTuple):
     #: Each lexicon's standard scores, their products by twos, and last its log weight.
     features: Float[Array, "feature lexicon"]
     #: The share of the variance at each level.
     variances: Float[Array, " level"]
 
 
+class KnownMoments(NamedTuple):
+    """Of a first partner's standard scores, worked out on far more lexicons than an agent's bank has."""
+
+    apply: Array
+    mean: Float[Array, "word object"]
+    products: Float[Array, "word object word object"]
+
+
+BankTables = SharedTables[BankFeatures]
+
+
 @dataclass(frozen=True)
-class Bank(Tabulated):
-    size: int = 16_384
-    #: "none" if partners share nothing; "merged" if they have nothing of their own; else "partial".
-    pooling: str = "partial"
+class Bank(SharedLexicons[BankFeatures]):
+    can_thin = uses_opening = True
+
+    def serves(self, partner_share: float) -> bool:
+        return (
+            isinstance(self.sites.prior, NormalLevels)
+            and self.dimensions <= MOST_DIMENSIONS
+            and not (self.pools and partner_share < LEAST_SHARE and not self.merges)
+        )
+
+    def is_recommended(self, partner_share: float) -> bool:
+        alike = self.pools and partner_share < GAUSSIAN_SHARE and not self.merges
+        return self.dimensions <= FEW_DIMENSIONS and not alike
+
+    @property
+    def default_effort(self) -> int:
+        return 2**12
+
+    @property
+    def most_effort(self) -> int:
+        return 2**20
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.effort, work=8 if self.pools and self.theory.fades else 1)
+
+    @property
+    def sharing(self) -> Sharing:
+        return Sharing.RELABELLED
 
     @property
     def pools(self) -> bool:
-        return self.pooling != "none" and self.horizon.remembers
-
-    @property
-    def merges(self) -> bool:
-        return self.pooling == "merged"
+        return self.pooling is not Pooling.NONE
 
     @property
     def archives(self) -> bool:
@@ -52,77 +98,90 @@ class Bank(Tabulated):
     def dimensions(self) -> int:
         return max(self.sites.sizes)
 
-    def slot(self, kit: Kit, meeting: Meeting) -> Array:
+    def slot(self, precomputed: BankTables, meeting: Meeting) -> Array:
         if not self.merges:
             return meeting.slot
-        return jnp.where(kit.prior.variances[1] > 0, meeting.community, 0)
+        return jnp.where(precomputed.prior.variances[1] > 0, meeting.community, 0)
 
-    def prepare(self, params: Params, key: Array) -> Kit:
-        scores, log_weights = sobol_scores(key, self.sites, self.size)
+    def precompute(self, params: Params, key: Array) -> BankTables:
+        scores, log_weights = sobol_scores(key, self.sites, self.effort)
         products = [scores[row] * scores[row:] for row in range(self.dimensions)]
-        prior = Scores(
-            jnp.concatenate([scores, *products, log_weights[None]]),
+        prior = BankFeatures(
+            jnp.concatenate([scores, *products, thinned(log_weights, params)[None]]),
             jnp.square(level_shares(self.sites, params)),
         )
         return self.tabulate(params, lexicons_of(self.sites, params, scores), prior)
 
-    def start(self, params: Params, key: Array) -> Memory:
+    def start(self, params: Params, key: Array) -> CountMemory:
         memory = super().start(params, key)
         if not self.pools or memory.counts is None:
             return memory
         # A message is a precision matrix, with precision times mean as one more column.
-        shape = len(memory.counts), self.horizon.imagined_communities, self.dimensions, self.dimensions + 1
-        return memory._replace(digest=jnp.zeros(shape))
+        shape = (
+            len(memory.counts),
+            self.memory_shape.imagined_communities,
+            self.dimensions,
+            self.dimensions + 1,
+        )
+        return memory._replace(messages=jnp.zeros(shape))
 
-    def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "community lexicon"]:
+    def log_prior(
+        self, precomputed: BankTables, memory: CountMemory, slot: Array
+    ) -> Float[Array, "community lexicon"]:
         if self.pools:
-            coefficients = jax.vmap(log_ratio_coefficients)(*self._cavity(kit, memory, slot))
-            log_ratios = dot(jnp.pad(coefficients, [(0, 0), (0, 1)], constant_values=1), kit.prior.features)
+            coefficients = jax.vmap(log_ratio_coefficients)(*self._cavity(precomputed, memory, slot))
+            log_ratios = dot(
+                jnp.pad(coefficients, [(0, 0), (0, 1)], constant_values=1), precomputed.prior.features
+            )
         else:
-            communities = self.horizon.imagined_communities if self.horizon.hidden else 1
-            log_ratios = jnp.tile(kit.prior.features[-1], (communities, 1))
-        if not self.horizon.hidden or memory.communities is None:
+            communities = self.memory_shape.imagined_communities if self.memory_shape.hidden else 1
+            log_ratios = jnp.tile(precomputed.prior.features[-1], (communities, 1))
+        if not self.memory_shape.hidden or memory.communities is None:
             return log_ratios
-        chances = self.horizon.community_prior(memory.communities[slot])
+        chances = self.memory_shape.community_prior(memory.communities[slot])
         return jax.nn.log_softmax(log_ratios, axis=1) + safe_log(chances)[:, None]
 
-    def part(self, kit: Kit, belief: Belief) -> Memory:
+    def end_episode(
+        self, precomputed: BankTables, belief: CountBelief, known: KnownMoments | None = None
+    ) -> CountMemory:
         ess = effective_size(belief.log_weights)
-        memory = belief.memory._replace(ess=typical_size(belief.memory.ess, ess, self.horizon))
+        memory = belief.memory._replace(ess=typical_size(belief.memory.ess, ess, self.memory_shape.episodes))
         if not self.pools or belief.meeting is None:
             return memory
-        return self._send(kit, memory, belief.meeting.slot, belief.log_weights, belief.log_prior)
+        return self._send(
+            precomputed, memory, belief.meeting.slot, belief.log_weights, belief.log_prior, known
+        )
 
-    def refade(self, kit: Kit, memory: Memory, meeting: Meeting) -> Memory:
-        def resend(slot: Array, memory: Memory) -> Memory:
+    def rediscount(self, precomputed: BankTables, memory: CountMemory, meeting: Meeting) -> CountMemory:
+        def resend(slot: Array, memory: CountMemory) -> CountMemory:
             assert memory.counts is not None
-            log_prior = self.log_prior(kit, memory, slot)
-            log_weights = marginal(log_prior) + self.evidence(kit, memory.counts[slot])
-            return self._send(kit, memory, slot, from_best(log_weights, axis=0), log_prior)
+            log_prior = self.log_prior(precomputed, memory, slot)
+            log_weights = marginal(log_prior) + self.evidence(precomputed, memory.counts[slot])
+            return self._send(precomputed, memory, slot, from_best(log_weights, axis=0), log_prior)
 
-        communities = len(self.horizon.communities)
+        assert memory.messages is not None
+        communities = len(self.memory_shape.communities)
         # Up to the last partner who has sent a message, which a new one has not.
-        met = jnp.max(memory.digest.any(axis=(1, 2, 3)) * jnp.arange(1, len(memory.digest) + 1))
+        met = jnp.max(memory.messages.any(axis=(1, 2, 3)) * jnp.arange(1, len(memory.messages) + 1))
         slots = communities * (communities > 1) if self.merges else met
         return jax.lax.fori_loop(0, slots, resend, memory)
 
-    def _cavity(self, kit: Kit, memory: Memory, slot: Array) -> tuple[Array, Array]:
+    def _cavity(self, precomputed: BankTables, memory: CountMemory, slot: Array) -> tuple[Array, Array]:
         """A partner's mean and covariance given the other partners, for each community that it may have."""
-        assert memory.communities is not None
-        count, size = self.horizon.imagined_communities, self.dimensions
-        population, community, partner = kit.prior.variances
-        others = jnp.arange(len(memory.digest)) != slot
-        messages = jnp.where(others[:, None, None, None], memory.digest, 0.0).sum(axis=0)
-        if self.horizon.revisits or self.horizon.hidden or self.theory.fades:
+        assert memory.communities is not None and memory.messages is not None
+        count, size = self.memory_shape.imagined_communities, self.dimensions
+        population, community, partner = precomputed.prior.variances
+        others = jnp.arange(len(memory.messages)) != slot
+        messages = jnp.where(others[:, None, None, None], memory.messages, 0.0).sum(axis=0)
+        if self.memory_shape.revisits or self.memory_shape.hidden or self.theory.fades:
             # Once a message has been withdrawn, the rest may add up to more doubt than any Gaussian holds.
-            values, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(messages[..., :-1]))
-            excess = jnp.maximum(-0.5 / (count * population + community + 1e-6) - values, 0)
-            messages = messages.at[..., :-1].add(jax.vmap(dot)(vectors * excess[:, None], vectors.mT))
+            least = -0.5 / (count * population + community + 1e-6)
+            messages = messages.at[..., :-1].add(jax.vmap(shortfall, (0, None))(messages[..., :-1], least))
         # Each community's mean given the population's, and then the population's given all communities.
         eye = jnp.eye(size)
-        shrink = jax.vmap(_inverse)(eye + community * messages[..., :-1])
+        shrink = jax.vmap(inverse)(eye + community * messages[..., :-1])
         upward = jax.vmap(dot)(shrink, messages).sum(axis=0)
-        top_covariance = population * _inverse(eye + population * upward[:, :-1])
+        top_covariance = population * inverse(eye + population * upward[:, :-1])
         top_mean = dot(top_covariance, upward[:, -1])
 
         def predict(which: Array) -> tuple[Array, Array]:
@@ -130,23 +189,40 @@ class Bank(Tabulated):
             mean = dot(pull, top_mean + community * messages[which, :, -1])
             return mean, dot(dot(pull, top_covariance), pull.T) + community * pull + partner * eye
 
-        return jax.vmap(predict)(jnp.arange(count) if self.horizon.hidden else memory.communities[slot][None])
+        return jax.vmap(predict)(
+            jnp.arange(count) if self.memory_shape.hidden else memory.communities[slot][None]
+        )
 
     def _send(
-        self, kit: Kit, memory: Memory, slot: Array, log_weights: Array, log_prior: Array | None
-    ) -> Memory:
+        self,
+        precomputed: BankTables,
+        memory: CountMemory,
+        slot: Array,
+        log_weights: Array,
+        log_prior: Array | None,
+        known: KnownMoments | None = None,
+    ) -> CountMemory:
         """Replace one partner's message to its community."""
-        assert memory.counts is not None and memory.communities is not None
+        assert memory.counts is not None and memory.communities is not None and memory.messages is not None
         size, weights = self.dimensions, jnp.exp(log_weights)[None]
-        if self.horizon.hidden and log_prior is not None:
+        if self.memory_shape.hidden and log_prior is not None:
             weights = weights * jax.nn.softmax(log_prior, axis=0)
         total, ess = weights.sum(), effective_size(log_weights)
-        sums = dot(kit.prior.features, weights.T).T
+        moments, chances = (
+            dot(precomputed.prior.features, weights.T).T[:, :-1] / total,
+            weights.sum(axis=1) / total,
+        )
+        if known is not None:
+            exact = jnp.concatenate(
+                [known.mean.ravel(), known.products.reshape(size, size)[np.triu_indices(size)]]
+            )
+            moments = jnp.where(known.apply, chances[:, None] * exact, moments)
+            ess = jnp.where(known.apply, jnp.inf, ess)
 
         def message(moments: Array, chance: Array, mean: Array, covariance: Array) -> Array:
             # If the partner belongs elsewhere, this community's belief stays as it was.
             new_mean = moments[:size] + (1 - chance) * mean
-            squares = moments[size:][_triangle_index(size)] + (1 - chance) * (
+            squares = moments[size:][triangle_index(size)] + (1 - chance) * (
                 covariance + jnp.outer(mean, mean)
             )
             # Few effective lexicons understate the spread, to the point of a singular matrix.
@@ -155,21 +231,17 @@ class Bank(Tabulated):
                 jnp.stack([new_mean, mean]), jnp.stack([new_covariance, covariance])
             )
             change = new - old
-            return dot(_inverse(jnp.eye(size) + kit.prior.variances[2] * change[:, :-1]), change)
+            return dot(inverse(jnp.eye(size) + precomputed.prior.variances[2] * change[:, :-1]), change)
 
-        sent = jax.vmap(message)(sums / total, weights.sum(axis=1) / total, *self._cavity(kit, memory, slot))
-        if not self.horizon.hidden:
-            sent = sent * self.horizon.community_prior(memory.communities[slot])[:, None, None]
+        sent = jax.vmap(message)(moments, chances, *self._cavity(precomputed, memory, slot))
+        if not self.memory_shape.hidden:
+            sent = sent * self.memory_shape.community_prior(memory.communities[slot])[:, None, None]
         sent = jnp.where(memory.counts[slot].any(), sent, 0.0)
-        return memory._replace(digest=memory.digest.at[slot].set(sent))
-
-
-def _inverse(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
-    return cho_solve((jax.lax.linalg.cholesky(matrix, symmetrize_input=False), True), jnp.eye(len(matrix)))
+        return memory._replace(messages=memory.messages.at[slot].set(sent))
 
 
 def _natural(mean: Array, covariance: Array) -> Float[Array, "size size+1"]:
-    precision = _inverse(covariance)
+    precision = inverse(covariance)
     return jnp.column_stack([precision, dot(precision, mean)])
 
 
@@ -180,7 +252,7 @@ def log_ratio_coefficients(mean: Array, covariance: Array) -> Float[Array, " fea
     return jnp.concatenate([natural[:, -1], quadratic[np.triu_indices(len(mean))]])
 
 
-def _triangle_index(size: int) -> np.ndarray:
+def triangle_index(size: int) -> np.ndarray:
     index = np.zeros((size, size), int)
     index[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
     return np.maximum(index, index.T)

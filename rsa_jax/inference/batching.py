@@ -1,60 +1,59 @@
 """Loops that suit a CPU, where work should fit the cache and no agent should wait for another."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
+from jaxtyping import PyTree
 
 State = TypeVar("State")
+Given = TypeVar("Given")
+CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
-def over_rows(function: Callable[..., Any], axes: Any = 0, out_axes: int = 0) -> Callable[..., Any]:
-    """`vmap` over first axes, the last argument's among them.
-
-    A batch of one stays unbatched, so that its indexing needs no gathers.
-    """
-
-    def mapped(*arguments: Any) -> Any:
-        def first(axis: int | None, arrays: Any) -> Any:
-            return arrays if axis is None else jax.tree.map(lambda array: array[0], arrays)
-
-        if len(jax.tree.leaves(arguments)[-1]) > 1:
-            return jax.vmap(function, axes, out_axes)(*arguments)
-        alone = function(*jax.tree.map(first, axes, arguments, is_leaf=lambda axis: axis is None))
-        return jax.tree.map(lambda array: jnp.expand_dims(array, out_axes), alone)
-
-    return mapped
+@cache
+def core_cache_bytes() -> int:
+    return int(CACHE_SIZE_FILE.read_text().strip().rstrip("K")) * 1024 if CACHE_SIZE_FILE.exists() else 2**20
 
 
-def in_blocks(function: Callable[..., Any], block: int | None, *arrays: Array) -> Any:
-    """`function(*arrays)`, for samples on the last axis, a block of them at a time."""
+def cache_chunk(item_bytes: int) -> int | None:
+    """How many items fit a core's cache, as a power of two; None on an accelerator."""
+    if jax.default_backend() != "cpu":
+        return None
+    return max(32, 2 ** (core_cache_bytes() // item_bytes).bit_length() // 2)
+
+
+def in_chunks(function: Callable[..., State], chunk: int | None, *arrays: Array) -> State:
+    """`function(*arrays)`, for samples on the last axis, a chunk of them at a time."""
     count = arrays[0].shape[-1]
-    if block is None or block >= count:
+    if chunk is None or chunk >= count:
         return function(*arrays)
     traced_once = jax.jit(function)
 
-    def fill(number: Array, whole: Any) -> Any:
-        # The last block overlaps the one before it, since slices stop at the array's end.
-        start = number * block
-        parts = traced_once(*(jax.lax.dynamic_slice_in_dim(each, start, block, -1) for each in arrays))
+    def fill(number: Array, whole: State) -> State:
+        # The last chunk overlaps the one before it, since slices stop at the array's end.
+        start = number * chunk
+        parts = traced_once(*(jax.lax.dynamic_slice_in_dim(each, start, chunk, -1) for each in arrays))
         return jax.tree.map(
             lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, start, -1), whole, parts
         )
 
-    shapes = traced_once.eval_shape(*(each[..., :block] for each in arrays))
+    shapes = traced_once.eval_shape(*(each[..., :chunk] for each in arrays))
     blank = jax.tree.map(lambda each: jnp.zeros((*each.shape[:-1], count), each.dtype), shapes)
-    return jax.lax.fori_loop(0, -(-count // block), fill, blank)
+    return jax.lax.fori_loop(0, -(-count // chunk), fill, blank)
 
 
-def where_needed(update: Callable[[State, Any], State], needed: Array, state: State, given: Any) -> State:
+def where_needed(update: Callable[[State, Given], State], needed: Array, state: State, given: Given) -> State:
     """`update(state, given)` if `needed`. Under `vmap`, only those who need it take turns."""
     traced_once = jax.jit(update)
 
     @custom_vmap
-    def in_turn(needed: Array, states: State, givens: Any) -> State:
+    def in_turn(needed: Array, states: State, givens: Given) -> State:
         def serve(queue: tuple[Array, State]) -> tuple[Array, State]:
             needed, states = queue
             first = jnp.argmax(needed)
@@ -67,7 +66,7 @@ def where_needed(update: Callable[[State, Any], State], needed: Array, state: St
         return jax.lax.while_loop(lambda queue: queue[0].any(), serve, (needed, states))[1]
 
     @in_turn.def_vmap
-    def as_one_queue(size: int, batched: list, *arguments: Any) -> tuple[State, Any]:
+    def as_one_queue(size: int, batched: list, *arguments: PyTree) -> tuple[State, PyTree]:
         def join(array: Array, has_batch: bool) -> Array:
             array = array if has_batch else jnp.broadcast_to(array, (size, *array.shape))
             return jax.lax.collapse(array, 0, 2)

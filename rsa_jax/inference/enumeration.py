@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +11,18 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from rsa_jax.inference.belief import Meeting, effective_size, typical_size
+from rsa_jax import limits
+from rsa_jax.errors import InputError
 from rsa_jax.inference.constants import fresh_constants
 from rsa_jax.inference.distributions import log_chances, options_of
-from rsa_jax.inference.sites import Sites
-from rsa_jax.inference.tabulated import Belief, Kit, Memory, Tabulated
+from rsa_jax.inference.engine import Cost, Meeting, Sharing
+from rsa_jax.inference.shared_lexicons import CountBelief, CountMemory, SharedLexicons, SharedTables
+from rsa_jax.inference.sites import Site, Sites
+from rsa_jax.inference.weights import LogWeights, effective_size, typical_size
 from rsa_jax.model.logspace import LOG_ZERO, dot, floored, from_best, safe_log
 from rsa_jax.model.meanings import Params
+
+ADVICE = "for other hierarchies, make all sites continuous"
 
 
 class Atoms(NamedTuple):
@@ -27,30 +33,63 @@ class Atoms(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Enumeration(Tabulated):
-    #: Draws of the population's sites, where a hierarchical prior declares no exact `atoms`.
-    effort: int = 0
+class Enumeration(SharedLexicons[Atoms | LogWeights]):
+    """Its effort is the draws of the population's sites, where a hierarchical prior has no exact `atoms`."""
+
+    def serves(self, partner_share: float) -> bool:
+        return bool(self.sites.discrete) and not self.memory_shape.hidden
+
+    def check(self) -> None:
+        if not all(site.options for site in lexicon_sites(self.sites)):
+            raise InputError(
+                f"a prior with discrete sites needs only discrete ones at its lowest level; {ADVICE}"
+            )
+        if self.pools and self.sites.levels != {0, 2}:
+            raise InputError(
+                f"above discrete 'partner' sites a prior can have only 'population' sites; {ADVICE}"
+            )
+        self.theory.world.check_table_size(self.cost.lexicons)
+        limits.TABLE_CELLS.check(self.cost.lexicons * self.effort)
+
+    @property
+    def default_effort(self) -> int:
+        return 1024 if self.pools and self._exact_atoms is None else 0
+
+    @property
+    def cost(self) -> Cost:
+        lexicons = math.prod(site.options ** math.prod(site.shape) for site in lexicon_sites(self.sites))
+        return Cost(lexicons, work=1 + self.effort / 2, floats=1 + self.effort)
+
+    @property
+    def sharing(self) -> Sharing:
+        # One draw of the population's sites for all would favour a word in every run.
+        return Sharing.NO_ONE if self.effort else Sharing.EVERYONE
 
     @property
     def pools(self) -> bool:
-        return len({site.level for site in self.sites.sites}) > 1
+        return len(self.sites.levels) > 1
 
     @property
     def merges(self) -> bool:
-        return all(site.level < 2 for site in self.sites.sites)
+        return max(self.sites.levels) < 2
 
-    def slot(self, kit: Kit, meeting: Meeting) -> Array:
-        level = max(site.level for site in self.sites.sites)
-        return (jnp.zeros_like(meeting.slot), meeting.community, meeting.slot)[level]
+    @cached_property
+    def _exact_atoms(self) -> tuple[dict[str, np.ndarray], np.ndarray] | None:
+        return self.sites.prior.atoms(
+            self.sites.world, self.memory_shape.partners + self.memory_shape.strangers
+        )
+
+    def slot(self, precomputed: SharedTables, meeting: Meeting) -> Array:
+        return (jnp.zeros_like(meeting.slot), meeting.community, meeting.slot)[max(self.sites.levels)]
 
     @fresh_constants()
-    def prepare(self, params: Params, key: Array) -> Kit:
+    def precompute(self, params: Params, key: Array) -> SharedTables:
         sites = lexicon_sites(self.sites)
         choices = np.indices([site.options for site in sites for _ in range(math.prod(site.shape))], np.int16)
         # XLA would otherwise work out the tables while compiling, a thousand times more slowly.
         choices = jax.lax.optimization_barrier(choices.reshape(len(choices), -1).T)
 
-        def under(upper: dict[str, Array], choice: Any) -> tuple[Array, Array]:
+        def under(upper: dict[str, Array], choice: Array) -> tuple[Array, Array]:
             values, prototype = dict(upper), self.sites.run(params, upper, key)[1]
             for site in sites:
                 own, choice = jnp.split(choice, [math.prod(site.shape)])
@@ -68,10 +107,8 @@ class Enumeration(Tabulated):
         return self.tabulate(params, lexicons, Atoms(log_chance, jnp.exp(log_lexicon)))
 
     def _atoms(self, params: Params, key: Array) -> tuple[dict[str, Array], Array]:
-        if hasattr(self.sites.prior, "atoms"):
-            values, chances = self.sites.prior.atoms(
-                self.sites.world, self.horizon.partners + self.horizon.strangers
-            )
+        if self._exact_atoms is not None:
+            values, chances = self._exact_atoms
             return jax.tree.map(jnp.asarray, values), jnp.log(chances)
 
         def draw(key: Array) -> dict[str, Array]:
@@ -80,28 +117,34 @@ class Enumeration(Tabulated):
 
         return jax.vmap(draw)(jax.random.split(key, self.effort)), jnp.zeros(self.effort)
 
-    def log_prior(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, "1 lexicon"]:
+    def log_prior(
+        self, precomputed: SharedTables, memory: CountMemory, slot: Array
+    ) -> Float[Array, "1 lexicon"]:
         if not self.pools:
-            return kit.prior[None]
-        return safe_log(dot(self._atom_weights(kit, memory, slot), kit.prior.lexicon))[None]
+            return precomputed.prior[None]
+        return safe_log(dot(self._atom_weights(precomputed, memory, slot), precomputed.prior.lexicon))[None]
 
-    def part(self, kit: Kit, belief: Belief) -> Memory:
-        memory = super().part(kit, belief)
+    def end_episode(self, precomputed: SharedTables, belief: CountBelief) -> CountMemory:
+        memory = super().end_episode(precomputed, belief)
         if not self.effort or memory.counts is None:
             return memory
-        ess = effective_size(jnp.log(self._atom_weights(kit, memory, jnp.array(-1))))
-        return memory._replace(ess=typical_size(memory.ess, ess, self.horizon))
+        ess = effective_size(jnp.log(self._atom_weights(precomputed, memory, jnp.array(-1))))
+        return memory._replace(ess=typical_size(memory.ess, ess, self.memory_shape.episodes))
 
-    def _atom_weights(self, kit: Kit, memory: Memory, slot: Array) -> Float[Array, " atom"]:
+    def _atom_weights(
+        self, precomputed: SharedTables, memory: CountMemory, slot: Array
+    ) -> Float[Array, " atom"]:
         """The atoms' weights given every partner but the one in `slot`, up to a factor."""
-        atoms = jnp.exp(kit.prior.log_chance)
+        atoms = jnp.exp(precomputed.prior.log_chance)
         if memory.counts is None:
             return atoms
-        evidence = dot(memory.counts[: self.horizon.partners], kit.likelihood)
+        evidence = dot(memory.counts[: self.memory_shape.partners], precomputed.likelihood)
         if self.effort:
-            evidence = jnp.where(kit.prior.lexicon.any(axis=0), evidence, 2 * LOG_ZERO)
+            evidence = jnp.where(precomputed.prior.lexicon.any(axis=0), evidence, 2 * LOG_ZERO)
         others = jnp.arange(len(evidence))[:, None] != slot
-        messages = jnp.where(others, dot(jnp.exp(from_best(evidence, axis=1)), kit.prior.lexicon.T), 1.0)
+        messages = jnp.where(
+            others, dot(jnp.exp(from_best(evidence, axis=1)), precomputed.prior.lexicon.T), 1.0
+        )
         if self.effort:
             # Drawn atoms can be extreme. If none fits every partner, the NaN is reported.
             some_fit = (messages > 0).all(axis=0).any()
@@ -113,11 +156,6 @@ class Enumeration(Tabulated):
         return atoms
 
 
-def lexicon_sites(sites: Sites) -> tuple:
+def lexicon_sites(sites: Sites) -> tuple[Site, ...]:
     """The sites whose values make up the enumerated lexicons: those of the lowest level."""
-    lowest = max(site.level for site in sites.sites)
-    return tuple(site for site in sites.sites if site.level == lowest)
-
-
-def count_lexicons(sites: Sites) -> int:
-    return math.prod(site.options ** math.prod(site.shape) for site in lexicon_sites(sites))
+    return tuple(site for site in sites.sites if site.level == max(sites.levels))

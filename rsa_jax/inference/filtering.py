@@ -5,9 +5,10 @@ and variance of fixed points along that line. Correlations between cells are the
 where a lexicon is too large for a bank, but more points do not make it exact.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,62 +17,77 @@ from jax import Array
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from rsa_jax.inference.belief import Meeting
-from rsa_jax.inference.noise import Scores, lexicons_of
-from rsa_jax.inference.private import Kit
-from rsa_jax.inference.sites import Sites
+from rsa_jax.errors import InputError
+from rsa_jax.inference.engine import Cost, Engine, Meeting, ParamsOnly
+from rsa_jax.inference.noise import StandardScores, lexicons_of
 from rsa_jax.model.logspace import floored
 from rsa_jax.model.meanings import Lexicon, Params
-from rsa_jax.model.rules import Observation, Tables
-from rsa_jax.model.theory import Theory
+from rsa_jax.model.priors import NormalLevels
+from rsa_jax.model.rules import Index, Observation, Tables
 
 
-class Belief(NamedTuple):
+class FilterBelief(NamedTuple):
     """About the standard scores of the lexicon, whose prior is N(0, I)."""
 
     mean: Float[Array, " cell"]
     variance: Float[Array, " cell"]
     #: Fixed standard normal points. The second half mirrors the first.
-    noise: Scores
+    noise: StandardScores
 
     @property
     def ess(self) -> Array:
         return jnp.array(jnp.inf)
 
-    def points(self, noise: Scores) -> Scores:
+    def points(self, noise: StandardScores) -> StandardScores:
         return self.mean[:, None] + jnp.sqrt(self.variance)[:, None] * noise
 
 
 @dataclass(frozen=True)
-class GaussianFilter:
-    """For one episode, under a prior that declares its `scales`."""
+class GaussianFilter(Engine[ParamsOnly, FilterBelief, FilterBelief]):
+    """Only fits use it, so it is not in the registry. Its effort is an even number of points."""
 
-    theory: Theory
-    sites: Sites
-    #: An even number of points.
-    size: int
+    has_gradients = True
 
-    def prepare(self, params: Params, key: Array) -> Kit:
-        return Kit(params)
+    def serves(self, partner_share: float) -> bool:
+        return True
 
-    def start(self, params: Params, key: Array) -> Belief:
+    def check(self) -> None:
+        if not isinstance(self.sites.prior, NormalLevels):
+            raise InputError("the engine 'filter' needs an RSA agent with the prior 'gaussian' or 'beta'")
+        if self.memory_shape.remembers or self.memory_shape.hidden:
+            raise InputError("the engine 'filter' needs games of one episode, and built-in decision rules")
+        if self.effort % 2 or self.effort < 4:
+            raise InputError("the engine 'filter' needs an even effort of 4 or more")
+
+    @property
+    def default_effort(self) -> int:
+        return 16
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.effort, work=8, floats=2 * math.prod(self.theory.world.shape))
+
+    def precompute(self, params: Params, key: Array) -> ParamsOnly:
+        return ParamsOnly(params)
+
+    def start(self, params: Params, key: Array) -> FilterBelief:
         cells = max(self.sites.sizes)
-        half = jax.random.normal(key, (cells, self.size // 2))
+        half = jax.random.normal(key, (cells, self.effort // 2))
         half /= jnp.sqrt(jnp.square(half).mean(axis=1, keepdims=True))
-        return Belief(jnp.zeros(cells), jnp.ones(cells), jnp.concatenate([half, -half], axis=1))
+        return FilterBelief(jnp.zeros(cells), jnp.ones(cells), jnp.concatenate([half, -half], axis=1))
 
-    def meet(self, kit: Kit, memory: Belief, meeting: Meeting) -> Belief:
+    def meet(self, precomputed: ParamsOnly, memory: FilterBelief, meeting: Meeting) -> FilterBelief:
         return memory
 
-    def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
-        def log_likelihood(noise: Scores) -> Float[Array, " point"]:
-            tables = self._tables(kit, belief.points(noise), seen.context)
-            return seen.weight * floored(self.theory.likelihood(tables, seen, kit.params))
+    def observe(self, precomputed: ParamsOnly, belief: FilterBelief, seen: Observation) -> FilterBelief:
+        def log_likelihood(noise: StandardScores) -> Float[Array, " point"]:
+            tables = self._tables(precomputed, belief.points(noise), seen.context)
+            return seen.weight * floored(self.theory.likelihood(tables, seen, precomputed.params))
 
         slope = jax.grad(lambda noise: log_likelihood(noise).sum())(jnp.zeros((len(belief.mean), 1)))
         direction = slope / jnp.sqrt(jnp.square(slope).sum() + 1e-18)
         # Mirrored points share a place on the line, so that noise across it cancels to first order.
-        along = np.tile(_quantiles(self.size // 2), 2)
+        along = np.tile(_quantiles(self.effort // 2), 2)
         noise = belief.noise + direction * (along - (direction * belief.noise).sum(axis=0))
         weights = jax.nn.softmax(log_likelihood(noise))
         shift = jnp.sum(weights * along)
@@ -80,30 +96,31 @@ class GaussianFilter:
         mean = belief.points(direction * shift)[:, 0]
         variance = belief.variance * (1 + jnp.square(direction[:, 0]) * (spread - 1))
         if self.theory.fades:
-            discount = kit.params["discount"]
+            discount = precomputed.params["discount"]
             faded = 1 / (discount / variance + 1 - discount)
             mean, variance = discount * mean * faded / variance, faded
         return belief._replace(mean=mean, variance=variance)
 
-    def infer(self, kit: Kit, belief: Belief) -> Belief:
-        return belief
-
     def expect(
-        self, kit: Kit, belief: Belief, context: Array, quantity: Callable[[Tables], Array], at: Any
+        self,
+        precomputed: ParamsOnly,
+        belief: FilterBelief,
+        context: Array,
+        quantity: Callable[[Tables], Array],
+        at: Index,
     ) -> Array:
-        return quantity(self._tables(kit, belief.points(belief.noise), context))[at].mean(axis=-1)
+        return quantity(self._tables(precomputed, belief.points(belief.noise), context))[at].mean(axis=-1)
 
-    def mean_lexicon(self, kit: Kit, belief: Belief) -> Lexicon:
-        return lexicons_of(self.sites, kit.params, belief.points(belief.noise)).mean(axis=-1)
+    def mean_lexicon(self, precomputed: ParamsOnly, belief: FilterBelief) -> Lexicon:
+        return lexicons_of(self.sites, precomputed.params, belief.points(belief.noise)).mean(axis=-1)
 
-    def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
-        return jnp.ones(1)
-
-    def part(self, kit: Kit, belief: Belief) -> Belief:
+    def end_episode(self, precomputed: ParamsOnly, belief: FilterBelief) -> FilterBelief:
         return belief
 
-    def _tables(self, kit: Kit, scores: Scores, context: Array) -> Tables:
-        return self.theory.tables(lexicons_of(self.sites, kit.params, scores), context, kit.params)
+    def _tables(self, precomputed: ParamsOnly, scores: StandardScores, context: Array) -> Tables:
+        return self.theory.tables(
+            lexicons_of(self.sites, precomputed.params, scores), context, precomputed.params
+        )
 
 
 def _quantiles(count: int) -> np.ndarray:

@@ -18,14 +18,14 @@ from rsa_jax.model.logspace import squared_norms
 FEWEST_STEPS, MOST_STEPS = 2, 32
 
 
-class Gaussian(NamedTuple):
+class DiagonalGaussian(NamedTuple):
     mean: Float[Array, "latent 1"]
     sd: Float[Array, "latent 1"]
 
 
 def propose(
     log_density: Callable[[Latents], Float[Array, " sample"]],
-    around: Gaussian,
+    around: DiagonalGaussian,
     latents: Latents,
     momentum: Latents,
     step_size: Array,

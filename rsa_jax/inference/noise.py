@@ -10,27 +10,30 @@ from jax import Array
 from jaxtyping import Float
 from scipy.linalg import helmert
 
-from rsa_jax.inference.belief import LogWeights
+from rsa_jax.inference.engine import SAMPLE_SHARE
 from rsa_jax.inference.random_bits import as_normal, as_uniform, random_bits
 from rsa_jax.inference.sites import Sites
-from rsa_jax.model.logspace import dot, squared_norms
+from rsa_jax.inference.weights import LogWeights
+from rsa_jax.model.logspace import LOG_ZERO, dot, squared_norms
 from rsa_jax.model.meanings import Params
-from rsa_jax.model.priors import Gaussian
+from rsa_jax.model.priors import Gaussian, NormalLevels
 
-Scores = Float[Array, "score lexicon"]
+StandardScores = Float[Array, "score lexicon"]
+#: Importance sampling from the prior is efficient up to the first of these, and possible up to the second.
+FEW_DIMENSIONS, MOST_DIMENSIONS = 8, 32
 #: The centre and scale of the logistic distributions that a bank's scores are drawn from: for the contrasts
 #: between a word's meanings, and for their level. Beliefs crowd where contrasts are small or levels extreme.
 #: These halve the variance of a speaker's choices against normal draws, and their tails bound the weights.
 CONTRASTS, LEVELS = (0.0, 0.5), (0.2, 0.66)
 
 
-def mirrored_scores(key: Array, scores: int, lexicons: int) -> Scores:
+def mirrored_scores(key: Array, scores: int, lexicons: int) -> StandardScores:
     """The second half of the lexicons mirrors the first, which cancels noise to first order."""
     half = as_normal(random_bits(key, (scores, -(-lexicons // 2))))
     return jnp.concatenate([half, -half], axis=1)[:, :lexicons]
 
 
-def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[Scores, LogWeights]:
+def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[StandardScores, LogWeights]:
     """Evenly spread scores for one partner's lexicon, and the weights under which they are N(0, I)."""
     count, objects = max(sites.sizes), len(sites.world.objects)
     bits = jnp.asarray(_sobol(count, lexicons)) ^ random_bits(key, (count, 1))
@@ -45,18 +48,28 @@ def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[Scores, LogWe
     return scores.swapaxes(0, 1).reshape(bits.shape), log_weights
 
 
+def thinned(log_weights: LogWeights, params: Params) -> LogWeights:
+    """With no weight past the share that is in use. Sobol points are evenly spread up to any power of 2."""
+    if SAMPLE_SHARE not in params:
+        return log_weights
+    return jnp.where(
+        jnp.arange(len(log_weights)) < params[SAMPLE_SHARE] * len(log_weights), log_weights, LOG_ZERO
+    )
+
+
 def level_shares(sites: Sites, params: Params) -> Float[Array, " level"]:
     """Each level's sd, as a share of the whole prior's."""
-    scales = sites.prior.scales(params)  # type: ignore[attr-defined]
+    assert isinstance(sites.prior, NormalLevels)
+    scales = jnp.array(sites.prior.scales(params))
     scales = jnp.where(scales.any(), scales, jnp.array([0.0, 0.0, 1.0]))
     return scales / jnp.linalg.norm(scales)
 
 
-def lexicons_of(sites: Sites, params: Params, scores: Scores) -> Float[Array, "word object lexicon"]:
-    """Scores that are N(0, I) give one partner's lexicon its prior."""
+def lexicons_of(sites: Sites, params: Params, scores: StandardScores) -> Float[Array, "word object lexicon"]:
+    """StandardScores that are N(0, I) give one partner's lexicon its prior."""
     prior, shares = sites.prior, level_shares(sites, params)
     if isinstance(prior, Gaussian):  # `vmap` would put the lexicons first, and XLA transpose them back.
-        sd = jnp.sum(shares * prior.scales(params))
+        sd = jnp.sum(shares * jnp.array(prior.scales(params)))
         return prior.mean(sites.world, params)[..., None] + sd * scores.reshape(*sites.world.shape, -1)
 
     def lexicon(score: Array) -> Array:

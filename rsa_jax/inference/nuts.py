@@ -6,19 +6,29 @@ import jax
 import jax.numpy as jnp
 from numpyro.infer import MCMC, NUTS
 
-from rsa_jax.inference.private import Kit
-from rsa_jax.inference.sampled import Belief, Sampled
+from rsa_jax.inference.engine import Cost, ParamsOnly
+from rsa_jax.inference.sampled import SampleBelief, Sampled
 
 MOST_DIVERGENT = 0.05
 
 
 @dataclass(frozen=True)
 class NoUTurn(Sampled):
-    def infer(self, kit: Kit, belief: Belief) -> Belief:
+    is_checked = False
+
+    @property
+    def default_effort(self) -> int:
+        return 4000
+
+    @property
+    def cost(self) -> Cost:
+        return self.cost_with(work=1000 * self.theory.world.cells)
+
+    def infer(self, precomputed: ParamsOnly, belief: SampleBelief) -> SampleBelief:
         memory = belief.memory
         key, own = jax.random.split(memory.key)
         kernel = NUTS(
-            potential_fn=lambda latents: -self.log_posterior(kit.params, memory, latents),
+            potential_fn=lambda latents: -self.log_posterior(precomputed.params, memory, latents),
             target_accept_prob=0.9,
         )
         chain = MCMC(kernel, num_warmup=500, num_samples=self.size, progress_bar=False)
@@ -29,5 +39,5 @@ class NoUTurn(Sampled):
         ess = self.size * (1 - stickiness) / (1 + stickiness)
         latents = jnp.where(chain.get_extra_fields()["diverging"].mean() > MOST_DIVERGENT, jnp.nan, latents)
         return self.with_samples(
-            kit, belief, memory._replace(latents=latents, key=key, ess=jnp.minimum(memory.ess, ess))
+            precomputed, belief, memory._replace(latents=latents, key=key, ess=jnp.minimum(memory.ess, ess))
         )

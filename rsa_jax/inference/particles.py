@@ -4,6 +4,7 @@ An observation reweights the samples. When too few would be left, it is brought 
 the samples drawn again and spread out by Hamiltonian moves at each step.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,14 +13,14 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from rsa_jax.inference.batching import in_blocks, where_needed
-from rsa_jax.inference.belief import LogWeights, Meeting, average, effective_size
-from rsa_jax.inference.hamiltonian import Gaussian, propose
+from rsa_jax.inference.batching import in_chunks, where_needed
+from rsa_jax.inference.engine import Cost, Meeting, ParamsOnly
+from rsa_jax.inference.hamiltonian import DiagonalGaussian, propose
 from rsa_jax.inference.noise import mirrored_scores
-from rsa_jax.inference.private import Kit
 from rsa_jax.inference.random_bits import uniforms
 from rsa_jax.inference.resampling import systematic
-from rsa_jax.inference.sampled import Belief, Latents, Memory, Sampled, Weights
+from rsa_jax.inference.sampled import EvidenceWeights, Latents, SampleBelief, Sampled, SampleMemory
+from rsa_jax.inference.weights import LogWeights, average, effective_size
 from rsa_jax.model.logspace import from_best, squared_norms
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation
@@ -30,8 +31,8 @@ MOST_STEPS = 40
 #: Moves go on until samples have travelled this mean squared distance, in the posterior's sds.
 MIXED = 1.0
 MOST_MOVES = 16
-#: The effective size reported for samples that move only a little, as within narrow modes. It earns the
-#: run more effort.
+#: The effective size reported for samples that move only a little, as within narrow modes. Where that is
+#: usual, it earns more effort.
 SLUGGISH_ESS = 3.0
 ACCEPTED = 0.8
 #: Samples drawn under evidence that has since faded this far miss what it ruled out.
@@ -47,8 +48,8 @@ class Tuning(NamedTuple):
     fade: Array
 
 
-class Progress(NamedTuple):
-    memory: Memory
+class Tempering(NamedTuple):
+    memory: SampleMemory
     #: What the whole observation does to each log weight, and the share of it still to come.
     change: LogWeights
     remaining: Array
@@ -57,64 +58,78 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Particles(Sampled):
+    def serves(self, partner_share: float) -> bool:
+        return not self.sites.discrete
+
+    @property
+    def default_effort(self) -> int:
+        # Large lexicons are dear, so they start low, and the check raises them where it must.
+        return 1024 if math.prod(self.theory.world.shape) <= 32 else 256
+
+    @property
+    def cost(self) -> Cost:
+        return self.cost_with(work=2 * self.theory.world.cells)
+
     def initial_tuning(self, latents: Latents) -> Tuning:
         return Tuning(jnp.zeros(self.size), jnp.arange(self.size), jnp.array(0.3), jnp.array(jnp.inf))
 
-    def meet(self, kit: Kit, memory: Memory, meeting: Meeting) -> Belief:
+    def meet(self, precomputed: ParamsOnly, memory: SampleMemory, meeting: Meeting) -> SampleBelief:
         # Copies part ways as they draw the new partner. Faded evidence must find the samples it ruled out.
-        if self.horizon.remembers and self.sites.sizes[2] and not self.theory.fades:
+        if self.memory_shape.remembers and self.sites.sizes[2] and not self.theory.fades:
             memory = self._resample(memory)[0]
-        return super().meet(kit, memory, meeting)
+        return super().meet(precomputed, memory, meeting)
 
-    def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
+    def observe(self, precomputed: ParamsOnly, belief: SampleBelief, seen: Observation) -> SampleBelief:
         before, tuning = belief.memory.weights, belief.memory.tuning
-        discount = kit.params["discount"] if self.theory.fades else 1.0
-        score = self.score(kit, belief.sample, seen)
+        discount = precomputed.params["discount"] if self.theory.fades else 1.0
+        score = self.log_likelihoods(precomputed.params, belief.sample, seen)
         log_likelihood = discount * (tuning.log_likelihood + seen.weight * score)
-        belief = super().observe(kit, belief, seen)
+        belief = super().observe(precomputed, belief, seen)
         fade = jnp.where(jnp.isinf(tuning.fade), jnp.inf, tuning.fade * discount)
         memory = belief.memory._replace(tuning=tuning._replace(log_likelihood=log_likelihood, fade=fade))
-        start = Progress(memory, log_likelihood - tuning.log_likelihood, jnp.array(1.0), jnp.array(0))
+        start = Tempering(memory, log_likelihood - tuning.log_likelihood, jnp.array(1.0), jnp.array(0))
 
-        def follow(state: tuple[Belief, Array], given: tuple[Kit, Weights]) -> tuple[Belief, Array]:
-            (belief, change), (kit, before) = state, given
+        def follow(
+            state: tuple[SampleBelief, Array], given: tuple[ParamsOnly, EvidenceWeights]
+        ) -> tuple[SampleBelief, Array]:
+            (belief, change), (precomputed, before) = state, given
             memory, change, remaining, _ = jax.lax.while_loop(
                 self._needs_moving,
-                lambda progress: self._step(kit.params, progress, before),
-                Progress(belief.memory, change, jnp.array(1.0), jnp.array(0)),
+                lambda tempering: self._step(precomputed.params, tempering, before),
+                Tempering(belief.memory, change, jnp.array(1.0), jnp.array(0)),
             )
-            return self.with_samples(kit, belief, memory), remaining * change
+            return self.with_samples(precomputed, belief, memory), remaining * change
 
-        state, given = (belief._replace(memory=memory), start.change), (kit, before)
+        state, given = (belief._replace(memory=memory), start.change), (precomputed, before)
         belief, change = (
             where_needed(follow, self._needs_moving(start), state, given)
-            if self.block
+            if self.chunk
             else follow(state, given)
         )
         log_weights = from_best(belief.log_weights + change, axis=0)
         ess = jnp.minimum(belief.memory.ess, effective_size(log_weights))
         return belief._replace(memory=belief.memory._replace(log_weights=log_weights, ess=ess))
 
-    def _needs_moving(self, progress: Progress) -> Array:
-        memory = progress.memory
-        log_weights = from_best(memory.log_weights + progress.remaining * progress.change, axis=0)
+    def _needs_moving(self, tempering: Tempering) -> Array:
+        memory = tempering.memory
+        log_weights = from_best(memory.log_weights + tempering.remaining * tempering.change, axis=0)
         wanting = (effective_size(log_weights) < ENOUGH * self.size) | (memory.tuning.fade < STALE)
-        if self.horizon.remembers:
+        if self.memory_shape.remembers:
             families = jnp.zeros(self.size).at[memory.tuning.family].add(jax.nn.softmax(log_weights))
             wanting |= 1 / jnp.square(families).sum() < self.size / 4
-        return wanting & (progress.steps < MOST_STEPS)
+        return wanting & (tempering.steps < MOST_STEPS)
 
-    def _step(self, params: Params, progress: Progress, before: Weights) -> Progress:
-        memory, change, remaining, steps = progress
+    def _step(self, params: Params, tempering: Tempering, before: EvidenceWeights) -> Tempering:
+        memory, change, remaining, steps = tempering
         # Measured before the observation thins the samples out.
         centre = average(memory.latents, memory.log_weights)[:, None]
         variance = average(jnp.square(memory.latents - centre), memory.log_weights)[:, None]
         share = remaining * self._largest_share(memory.log_weights, remaining * change)
         remaining = remaining - share
         memory, parents = self._resample(memory._replace(log_weights=memory.log_weights + share * change))
-        around = Gaussian(centre, jnp.sqrt(variance + 1e-6))
+        around = DiagonalGaussian(centre, jnp.sqrt(variance + 1e-6))
         memory, change = self._move(params, memory, around, change[parents], remaining, before)
-        return Progress(memory, change, remaining, steps + 1)
+        return Tempering(memory, change, remaining, steps + 1)
 
     def _largest_share(self, log_weights: LogWeights, change: LogWeights) -> Array:
         """How much of a change leaves `LEAST` of the samples, by bisection on its logarithm."""
@@ -129,7 +144,7 @@ class Particles(Sampled):
 
         return jnp.where(survives(0.0), 1.0, jnp.exp(jax.lax.fori_loop(0, 10, halve, jnp.array(-32.0))))
 
-    def _resample(self, memory: Memory) -> tuple[Memory, Int[Array, " sample"]]:
+    def _resample(self, memory: SampleMemory) -> tuple[SampleMemory, Int[Array, " sample"]]:
         key, own = jax.random.split(memory.key)
         weights, tuning = jnp.exp(from_best(memory.log_weights, axis=0)), memory.tuning
         parents = systematic(weights, self.size, uniforms(own, ()))
@@ -146,12 +161,12 @@ class Particles(Sampled):
     def _move(
         self,
         params: Params,
-        start: Memory,
-        around: Gaussian,
+        start: SampleMemory,
+        around: DiagonalGaussian,
         change: Array,
         remaining: Array,
-        before: Weights,
-    ) -> tuple[Memory, LogWeights]:
+        before: EvidenceWeights,
+    ) -> tuple[SampleMemory, LogWeights]:
         """Hamiltonian moves, until copies of one sample have parted."""
         after = start.weights
 
@@ -161,7 +176,7 @@ class Particles(Sampled):
             step_size = memory.tuning.step_size
 
             def some(
-                latents: Latents, communities: Array, scores: Array, momentum: Array, dice: Array
+                latents: Latents, communities: Array, scores: Array, momentum: Array, draws: Array
             ) -> tuple:
                 """`scores` are the log likelihood with the whole observation, and that observation's part."""
                 given = params, start._replace(communities=communities)
@@ -170,18 +185,18 @@ class Particles(Sampled):
                     weights = after - remaining * (after - before)
                     return self.log_prior(*given, latents) + self.log_likelihood(*given, latents, weights)
 
-                end, gain = propose(target, around, latents, momentum, step_size, 0.8 + 0.4 * dice[0])
+                end, gain = propose(target, around, latents, momentum, step_size, 0.8 + 0.4 * draws[0])
                 ended = self.log_likelihood(*given, end, jnp.stack([after, after - before]))
                 whole, newest = ended - scores
                 gain += (
                     self.log_prior(*given, end) - self.log_prior(*given, latents) + whole - remaining * newest
                 )
-                accept = jnp.log(dice[1]) < gain
+                accept = jnp.log(draws[1]) < gain
                 return jnp.where(accept, end, latents), jnp.where(accept, ended, scores), accept
 
-            latents, scores, accept = in_blocks(
+            latents, scores, accept = in_chunks(
                 some,
-                self.block,
+                self.chunk,
                 memory.latents,
                 memory.communities,
                 jnp.stack([memory.tuning.log_likelihood, change]),

@@ -5,27 +5,30 @@ The engines built on this differ only in how they keep the samples true to the p
 
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int, PyTree
 
-from rsa_jax.inference.belief import LogWeights, Meeting, average
 from rsa_jax.inference.distributions import piles_up
+from rsa_jax.inference.engine import Cost, Meeting, ParamsOnly
 from rsa_jax.inference.noise import level_shares, lexicons_of, mirrored_scores
-from rsa_jax.inference.private import Kit, Private, Sample
+from rsa_jax.inference.per_agent_lexicons import PerAgentLexicons, Sample
+from rsa_jax.inference.weights import LogWeights, average
 from rsa_jax.model.logspace import dot, safe_log, squared_norms
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.priors import NormalLevels
 from rsa_jax.model.rules import Observation
 
 Latents = Float[Array, "latent sample"]
-Weights = Float[Array, "episode trial"]
+EvidenceWeights = Float[Array, "episode trial"]
 
 
-class Memory(NamedTuple):
+class SampleMemory(NamedTuple):
     #: The population's, each community's and each partner's unconstrained sites, in that order.
     #: The slots of partners not yet met hold standard normal noise.
     latents: Latents
@@ -33,16 +36,16 @@ class Memory(NamedTuple):
     log_weights: LogWeights
     observations: Observation
     #: How much each observation still counts; 0 for those yet to come.
-    weights: Weights
+    weights: EvidenceWeights
     slots: Int[Array, " episode"]
     key: Array
     ess: Array
     #: The engine's own state.
-    tuning: Any
+    tuning: PyTree
 
 
-class Belief(NamedTuple):
-    memory: Memory
+class SampleBelief(NamedTuple):
+    memory: SampleMemory
     meeting: Meeting
     trial: Array
     sample: Sample
@@ -54,18 +57,30 @@ class Belief(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sampled(Private):
+class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
+    def serves(self, partner_share: float) -> bool:
+        return not self.sites.discrete and not self.memory_shape.hidden
+
+    @property
+    def size(self) -> int:
+        """How many samples an agent has."""
+        return self.effort
+
+    def cost_with(self, work: float) -> Cost:
+        latents = (self.memory_shape.partners + 3) * max(self.sites.sizes)
+        return Cost(self.size, work, floats=8 * self.theory.world.cells, kept_floats=latents)
+
     @property
     def standard(self) -> bool:
         """Whether the prior declares that all its sites are standard normal."""
-        return hasattr(self.sites.prior, "scales")
+        return isinstance(self.sites.prior, NormalLevels)
 
-    def initial_tuning(self, latents: Latents) -> Any:
+    def initial_tuning(self, latents: Latents) -> PyTree:
         return None
 
-    def start(self, params: Params, key: Array) -> Memory:
-        episodes, partners = self.horizon.episodes, self.horizon.partners
-        communities = self.horizon.imagined_communities
+    def start(self, params: Params, key: Array) -> SampleMemory:
+        episodes, partners = self.memory_shape.episodes, self.memory_shape.partners
+        communities = self.memory_shape.imagined_communities
 
         def draw(key: Array) -> Array:
             keys = jax.random.split(key, 2 + communities)
@@ -80,8 +95,8 @@ class Sampled(Private):
             latents = mirrored_scores(own, count, self.size)
         else:
             latents = _unless_piled_up(jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size)))
-        blank = jnp.zeros((episodes, self.horizon.trials), jnp.int32)
-        return Memory(
+        blank = jnp.zeros((episodes, self.memory_shape.trials), jnp.int32)
+        return SampleMemory(
             latents=latents,
             communities=jnp.zeros((partners, self.size), jnp.int32),
             log_weights=jnp.zeros(self.size),
@@ -93,17 +108,19 @@ class Sampled(Private):
             tuning=self.initial_tuning(latents),
         )
 
-    def meet(self, kit: Kit, memory: Memory, meeting: Meeting) -> Belief:
+    def meet(self, precomputed: ParamsOnly, memory: SampleMemory, meeting: Meeting) -> SampleBelief:
         key, community_key, partner_key = jax.random.split(memory.key, 3)
         population, groups, partners = self.levels(memory.latents)
         community = jnp.full(self.size, meeting.community)
-        if self.horizon.hidden:
-            chances = safe_log(self.horizon.community_prior(meeting.community))
+        if self.memory_shape.hidden:
+            chances = safe_log(self.memory_shape.community_prior(meeting.community))
             community = jax.random.categorical(community_key, chances, shape=(self.size,))
         if self.standard:
             partner = mirrored_scores(partner_key, self.sites.sizes[2], self.size)
         else:
-            draw = jax.vmap(lambda key, *upper: self.sites.draw(kit.params, key, *upper)[2], (0, -1, -1), -1)
+            draw = jax.vmap(
+                lambda key, *upper: self.sites.draw(precomputed.params, key, *upper)[2], (0, -1, -1), -1
+            )
             partner = draw(jax.random.split(partner_key, self.size), population, _own(groups, community))
             partner = _unless_piled_up(partner)
         known = (memory.slots == meeting.slot).any()
@@ -116,42 +133,52 @@ class Sampled(Private):
             slots=memory.slots.at[meeting.episode].set(meeting.slot, mode="drop"),
             key=key,
         )
-        lexicons = self._lexicons(kit.params, population, _own(groups, community), partner)
-        return Belief(memory, meeting, jnp.int32(0), self.tabulate(kit, lexicons), community)
+        lexicons = self._lexicons(precomputed.params, population, _own(groups, community), partner)
+        return SampleBelief(
+            memory, meeting, jnp.int32(0), self.tabulate(precomputed.params, lexicons), community
+        )
 
-    def observe(self, kit: Kit, belief: Belief, seen: Observation) -> Belief:
+    def observe(self, precomputed: ParamsOnly, belief: SampleBelief, seen: Observation) -> SampleBelief:
         memory, place = belief.memory, (belief.meeting.episode, belief.trial)
         weights = memory.weights.at[place].set(seen.weight)
         memory = memory._replace(
             observations=jax.tree.map(lambda old, new: old.at[place].set(new), memory.observations, seen),
-            weights=weights * kit.params["discount"] if self.theory.fades else weights,
+            weights=weights * precomputed.params["discount"] if self.theory.fades else weights,
         )
         return belief._replace(memory=memory, trial=belief.trial + 1)
 
-    def part(self, kit: Kit, belief: Belief) -> Memory:
+    def end_episode(self, precomputed: ParamsOnly, belief: SampleBelief) -> SampleMemory:
         return belief.memory
 
-    def membership(self, kit: Kit, belief: Belief) -> Float[Array, " community"]:
-        belongs = jnp.arange(self.horizon.imagined_communities)[:, None] == belief.community
+    def membership(self, precomputed: ParamsOnly, belief: SampleBelief) -> Float[Array, " community"]:
+        belongs = jnp.arange(self.memory_shape.imagined_communities)[:, None] == belief.community
         return average(belongs.astype(float), belief.memory.log_weights)
 
     def levels(self, latents: Latents) -> tuple[Array, Array, Array]:
         """The population's latents, the communities' and the partners', the last two stacked."""
-        sizes, communities, samples = self.sites.sizes, self.horizon.imagined_communities, latents.shape[-1]
+        sizes, communities, samples = (
+            self.sites.sizes,
+            self.memory_shape.imagined_communities,
+            latents.shape[-1],
+        )
         population, groups, partners = jnp.split(latents, [sizes[0], sizes[0] + communities * sizes[1]])
-        partners = partners.reshape(self.horizon.partners, sizes[2], samples)
+        partners = partners.reshape(self.memory_shape.partners, sizes[2], samples)
         return population, groups.reshape(communities, sizes[1], samples), partners
 
-    def with_samples(self, kit: Kit, belief: Belief, memory: Memory) -> Belief:
+    def with_samples(
+        self, precomputed: ParamsOnly, belief: SampleBelief, memory: SampleMemory
+    ) -> SampleBelief:
         """The belief about the same partner, once the samples have changed."""
         population, groups, partners = self.levels(memory.latents)
         community = memory.communities[belief.meeting.slot]
         lexicons = self._lexicons(
-            kit.params, population, _own(groups, community), partners[belief.meeting.slot]
+            precomputed.params, population, _own(groups, community), partners[belief.meeting.slot]
         )
-        return belief._replace(memory=memory, sample=self.tabulate(kit, lexicons), community=community)
+        return belief._replace(
+            memory=memory, sample=self.tabulate(precomputed.params, lexicons), community=community
+        )
 
-    def log_prior(self, params: Params, memory: Memory, latents: Latents) -> Float[Array, " sample"]:
+    def log_prior(self, params: Params, memory: SampleMemory, latents: Latents) -> Float[Array, " sample"]:
         if self.standard:
             return -squared_norms(latents) / 2
         population, groups, partners = self.levels(latents)
@@ -163,34 +190,38 @@ class Sampled(Private):
         return upper[0, 0] + upper[:, 1].sum(axis=0) + own_prior.sum(axis=0)
 
     def log_likelihood(
-        self, params: Params, memory: Memory, latents: Latents, weights: Float[Array, "*kind episode trial"]
+        self,
+        params: Params,
+        memory: SampleMemory,
+        latents: Latents,
+        weights: Float[Array, "*kind episode trial"],
     ) -> Float[Array, "*kind sample"]:
         """Each sample's log likelihood under each weighting of the observations."""
         population, groups, partners = self.levels(latents)
-        kit, single = Kit(params), len(self.theory.world.contexts) == 1
+        single = len(self.theory.world.contexts) == 1
 
-        def episode(inputs: tuple[Any, Observation]) -> Float[Array, "trial sample"]:
+        def episode(inputs: tuple[ArrayLike, Observation]) -> Float[Array, "trial sample"]:
             slot, observations = inputs
             lexicons = self._lexicons(
                 params, population, _own(groups, memory.communities[slot]), partners[slot]
             )
             sample = Sample(lexicons, self.theory.recursion(lexicons, 0, params) if single else None)
-            score = partial(self.score, kit, sample)
+            score = partial(self.log_likelihoods, params, sample)
             return (
                 jax.vmap(score)(observations) if single else jax.lax.map(jax.checkpoint(score), observations)
             )
 
-        if self.horizon.episodes == 1:
+        if self.memory_shape.episodes == 1:
             scores = episode((0, jax.tree.map(lambda each: each[0], memory.observations)))
         else:
-            to_come = jnp.zeros((self.horizon.trials, latents.shape[-1]))
+            to_come = jnp.zeros((self.memory_shape.trials, latents.shape[-1]))
             scores = jax.lax.map(
                 lambda inputs: jax.lax.cond(inputs[0] < 0, lambda _: to_come, episode, inputs),
                 (memory.slots, memory.observations),
             )
         return dot(weights.reshape(*weights.shape[:-2], -1), scores.reshape(-1, latents.shape[-1]))
 
-    def log_posterior(self, params: Params, memory: Memory, latents: Float[Array, " latent"]) -> Array:
+    def log_posterior(self, params: Params, memory: SampleMemory, latents: Float[Array, " latent"]) -> Array:
         """Of a lone point, which has the first sample's communities."""
         lone = params, memory._replace(communities=memory.communities[:, :1]), latents[:, None]
         return (self.log_prior(*lone) + self.log_likelihood(*lone, memory.weights))[0]

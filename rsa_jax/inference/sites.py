@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.priors import LEVELS, Prior
 
 #: Unconstrained values of the continuous sites: a vector for each level.
-Latents = tuple[Array, Array, Array]
+LevelLatents = tuple[Array, Array, Array]
 #: NumPyro has one stack of handlers for all threads, so they must take turns to trace.
 HANDLERS = threading.RLock()
 
@@ -62,6 +62,11 @@ class Sites:
         return tuple(site for site in self.sites if site.options)
 
     @property
+    def levels(self) -> set[int]:
+        """Those that have a site: 0 for the population, 1 for a community and 2 for a partner."""
+        return {site.level for site in self.sites}
+
+    @property
     def sizes(self) -> tuple[int, ...]:
         """How many numbers each level has."""
         return tuple(
@@ -74,7 +79,7 @@ class Sites:
         """The lexicon and the sites, with `values` substituted and the other sites drawn."""
         return trace_prior(self.prior, self.world, params, values, key)
 
-    def draw(self, params: Params, key: Array, *upper: Array) -> Latents:
+    def draw(self, params: Params, key: Array, *upper: Array) -> LevelLatents:
         """Draw the levels below those given."""
         trace = trace_prior(self.prior, self.world, params, {}, key, self._by_name(upper))[1]
         drawn: list[list[Array]] = [[jnp.zeros(0)] for _ in LEVELS]
@@ -122,7 +127,7 @@ def read_sites(prior: Prior, world: World, params: Params) -> Sites:
 
 
 def trace_prior(
-    prior: Prior,
+    prior: Callable[[World, Params], Lexicon],
     world: World,
     params: Params,
     values: Mapping[str, Any],

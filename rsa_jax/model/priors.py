@@ -4,6 +4,7 @@ A prior takes the world and the parameters, and returns one partner's lexicon. T
 site's name says who shares its value: `population`, `community` or `partner`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,51 +14,118 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import log_ndtr
-from jaxtyping import Float
+from jax.typing import ArrayLike
 from scipy.special import roots_jacobi
 
+from rsa_jax import limits
+from rsa_jax.errors import InputError
 from rsa_jax.experiment.world import World
 from rsa_jax.model.meanings import Lexicon, Params
+from rsa_jax.model.symmetry import Symmetries, symmetries_of
 
-Prior = Callable[[World, Params], Lexicon]
 LEVELS = ("population", "community", "partner")
 
 
+class Prior(ABC):
+    """A NumPyro model of one partner's lexicon.
+
+    Subclasses are frozen dataclasses, so that equal priors share their kernels. The defaults assume nothing;
+    what a subclass declares beyond them lets engines take short cuts.
+    """
+
+    @abstractmethod
+    def __call__(self, world: World, params: Params) -> Lexicon: ...
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether a lexicon may give an observation no chance at all."""
+        return True
+
+    def atoms(self, world: World, partners: int) -> tuple[dict[str, np.ndarray], np.ndarray] | None:
+        """Values and chances of the population's sites that are exact for this many partners, if any are."""
+        return None
+
+    def symmetries(self, world: World, biased: bool) -> Symmetries | None:
+        """The renamings that leave the prior unchanged, where `biased` says if `bias` may differ from 0."""
+        return None
+
+
+class SymmetricPrior(Prior):
+    """A prior that tells words apart only by the objects that they lean to."""
+
+    def symmetries(self, world: World, biased: bool) -> Symmetries:
+        return symmetries_of(world, leaning=biased)
+
+
+class NormalLevels(Prior):
+    """A prior whose lexicon depends only on a weighted sum of standard normal sites, one for each level."""
+
+    @abstractmethod
+    def scales(self, params: Params) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
+        """The weights of the population's site, the community's and the partner's."""
+
+    @property
+    def has_zeros(self) -> bool:
+        return False
+
+    def without_pooling(self) -> "NormalLevels":
+        """The same prior over one partner, perhaps with fewer sites for a sampler to move."""
+        return self
+
+
 @dataclass(frozen=True)
-class Binned:
+class UserPrior(Prior):
+    function: Callable[[World, Params], Lexicon]
+
+    def __call__(self, world: World, params: Params) -> Lexicon:
+        return self.function(world, params)
+
+
+@dataclass(frozen=True)
+class Binned(Prior):
     """Each fit takes one of a few values, more often a high one for the object that the word leans to."""
 
     fits: tuple[float, ...]
-    level: str
+    pooling: str
 
     def __call__(self, world: World, params: Params) -> Lexicon:
         slope = jnp.arange(len(self.fits)) - (len(self.fits) - 1) / 2
         direction = np.where(_free_cells(world), 1, -1)[..., None]
         chances = 1 / len(self.fits) + params["bias"] * direction * slope
         chances = _without_traces(chances)
-        bins = numpyro.sample(self.level, dist.Categorical(chances / chances.sum(-1, keepdims=True)))
+        bins = numpyro.sample(
+            _level(self.pooling), dist.Categorical(chances / chances.sum(-1, keepdims=True))
+        )
         return _whole_lexicon(jnp.asarray(self.fits)[bins], 1 - jnp.asarray(self.fits)[bins])
+
+    @property
+    def has_zeros(self) -> bool:
+        return bool({0.0, 1.0} & set(self.fits))
+
+    def symmetries(self, world: World, biased: bool) -> Symmetries:
+        mirrored = np.allclose(self.fits, 1 - np.flip(self.fits), rtol=0, atol=1e-9)
+        return symmetries_of(world, leaning=biased, objects_alike=len(world.objects) > 2 or mirrored)
 
 
 @dataclass(frozen=True)
-class BetaFits:
+class BetaFits(NormalLevels, SymmetricPrior):
     """Each fit is Beta(1 + 5 · bias, 1) toward the object that the word leans to."""
 
-    level: str
+    pooling: str
 
     def __call__(self, world: World, params: Params) -> Lexicon:
         toward = _free_cells(world)
-        score = numpyro.sample(self.level, dist.Normal().expand(toward.shape))
+        score = numpyro.sample(_level(self.pooling), dist.Normal().expand(toward.shape))
         log_leaning = log_ndtr(score) / (1 + 5 * params["bias"])
         leaning, other = jnp.exp(log_leaning), -jnp.expm1(log_leaning)
         return _whole_lexicon(jnp.where(toward, leaning, other), jnp.where(toward, other, leaning))
 
-    def scales(self, params: Params) -> Float[Array, " level"]:
-        return jnp.array([level == self.level for level in LEVELS], float)
+    def scales(self, params: Params) -> tuple[float, float, float]:
+        return (1.0, 0.0, 0.0) if self.pooling == "complete" else (0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class Gaussian(NormalLevels, SymmetricPrior):
     """Each real meaning is ±bias plus a normal deviation at each of the three levels."""
 
     #: Where no two partners share anything, one site stands for all three, and samplers move a third as much.
@@ -73,24 +141,28 @@ class Gaussian:
     def mean(self, world: World, params: Params) -> Lexicon:
         return params["bias"] * np.where(world.leaning, 1, -1)
 
-    def scales(self, params: Params) -> Float[Array, " level"]:
-        """Declares that the lexicon depends only on the sum of standard normal sites times these."""
-        sds = jnp.stack([params[f"{level}_sd"] for level in LEVELS])
-        return sds if self.pooled else jnp.array([0.0, 0.0, 1.0]) * jnp.linalg.norm(sds)
+    def scales(self, params: Params) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
+        population, community, partner = (params[f"{level}_sd"] for level in LEVELS)
+        if self.pooled:
+            return population, community, partner
+        return 0.0, 0.0, (population**2 + community**2 + partner**2) ** 0.5
+
+    def without_pooling(self) -> "Gaussian":
+        return Gaussian(pooled=False)
 
 
 @dataclass(frozen=True)
-class Categorical:
+class Categorical(SymmetricPrior):
     """Each word means one object: the one that it leans to with chance 1 / objects + bias."""
 
-    level: str
+    pooling: str
 
     def __call__(self, world: World, params: Params) -> Lexicon:
-        return _one_object_each(world, self.level, 1 / len(world.objects) + params["bias"])
+        return _one_object_each(world, _level(self.pooling), 1 / len(world.objects) + params["bias"])
 
 
 @dataclass(frozen=True)
-class Hierarchical:
+class Hierarchical(Prior):
     """For each word, a ~ Beta(3, 2) and Θ ~ Beta(a, 1 − a); it means its object with chance Θ."""
 
     pooling: str
@@ -99,18 +171,20 @@ class Hierarchical:
     def __call__(self, world: World, params: Params) -> Lexicon:
         if self.pooling != "partial":
             # With nothing shared above the lexicon, a and Θ integrate out to their mean.
-            level = "partner" if self.pooling == "none" else "population"
-            return _one_object_each(world, level, self.shape[0] / sum(self.shape))
+            return _one_object_each(world, _level(self.pooling), self.shape[0] / sum(self.shape))
         mean = numpyro.sample("population_mean", dist.Beta(*self.shape).expand([len(world.words)]))
         return _one_object_each(world, "partner", numpyro.sample("population", dist.Beta(mean, 1 - mean)))
 
-    def atoms(self, world: World, partners: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Values and chances of the population's sites that are exact for this many partners.
+    def symmetries(self, world: World, biased: bool) -> Symmetries:
+        return symmetries_of(world, leaning=True)
 
-        The chance of n partners' lexicons is a polynomial of degree n in each Θ, which Gauss
-        quadrature integrates without error.
-        """
+    def atoms(self, world: World, partners: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The chance of n lexicons is a polynomial of degree n in each Θ, so Gauss quadrature is exact."""
         count = partners // 2 + 1
+        if (count * len(world.objects)) ** len(world.words) > limits.TABLE_CELLS.most // 64:
+            raise InputError(
+                f"partial pooling over {partners} partners is too big to hold; use prior 'gaussian'"
+            )
         means, mean_weights = _beta_nodes(*self.shape, count)
         inner = [_beta_nodes(mean, 1 - mean, count) for mean in means]
         fine = np.concatenate([nodes for nodes, _ in inner])
@@ -120,6 +194,11 @@ class Hierarchical:
         nodes, vectors = np.linalg.eigh(basis.T @ (fine[:, None] * basis))
         choice = np.indices((count,) * len(world.words)).reshape(len(world.words), -1).T
         return {"population": nodes[choice]}, (vectors[0] ** 2)[choice].prod(axis=1)
+
+
+def _level(pooling: str) -> str:
+    """Who shares the only site of a prior that has no hierarchy."""
+    return "population" if pooling == "complete" else "partner"
 
 
 def _beta_nodes(a: float, b: float, count: int) -> tuple[np.ndarray, np.ndarray]:

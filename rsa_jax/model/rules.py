@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,9 @@ from rsa_jax.experiment.world import World
 from rsa_jax.model.logspace import LOG_ZERO, dot, from_best, safe_log
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.recursion import Table
+
+#: What may stand between an array's square brackets.
+Index: TypeAlias = ArrayLike | slice | tuple[ArrayLike | slice, ...]
 
 
 class Tables(NamedTuple):
@@ -42,7 +45,7 @@ class Observation(NamedTuple):
 
 
 class Expect(Protocol):
-    def __call__(self, quantity: Callable[[Tables], Array], at: Any = ()) -> Array:
+    def __call__(self, quantity: Callable[[Tables], Array], at: Index = ()) -> Array:
         """The expectation of a function of the tables that keeps their last axis, indexed by `at`.
 
         Indexing here, rather than before or after, lets each engine do it where it is cheapest.
@@ -67,7 +70,7 @@ class View(NamedTuple):
 
 Utility = Callable[[View, Array, Params], Float[Array, " utterance"]]
 ListenerRule = Callable[[View, Array, Params], Float[Array, " object"]]
-Likelihood = Callable[[Tables, Observation, Params], Float[Array, " lexicon"]]
+LikelihoodRule = Callable[[Tables, Observation, Params], Float[Array, " lexicon"]]
 
 
 def log_mean_utility(view: View, target: Array, params: Params) -> Float[Array, " utterance"]:

@@ -5,7 +5,7 @@ words, whatever rounding or sampling noise its engine has.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -92,6 +92,12 @@ class Symmetries:
             and set(_renamed(world.conjunctions, words)) == set(world.conjunctions)
             and set(_renamed(world.contexts, objects)) == set(world.contexts)
         )
+
+
+@cache
+def symmetries_of(world: World, leaning: bool, objects_alike: bool = True) -> Symmetries:
+    """One instance for equal arguments, so that its table is worked out once."""
+    return Symmetries(world, leaning, objects_alike)
 
 
 def _renamed(sets: tuple[tuple[int, ...], ...], names: list[int]) -> list[tuple[int, ...]]:

@@ -1,4 +1,4 @@
-"""One general model: a prior, meanings, the recursion and decision rules, put together."""
+"""One general model: meanings, the recursion and decision rules, put together."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from rsa_jax.experiment.world import World
-from rsa_jax.model import meanings, priors, rules
+from rsa_jax.model import meanings, rules
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.recursion import Table, rsa
 
@@ -20,17 +20,18 @@ class Theory:
     """The structure of a model. Its numbers travel apart, as `params`, so that they can be traced."""
 
     world: World
-    prior: priors.Prior
     meaning: meanings.Meaning
     utility: rules.Utility
     listener: rules.ListenerRule
-    likelihood: rules.Likelihood
+    likelihood: rules.LikelihoodRule
     depth: int = 1
     tradeoff: bool = False
     imagines_literal: bool = False
     #: Without these, `epsilon` is 0 and `discount` is 1, and their arithmetic is left out.
     guesses: bool = True
     fades: bool = True
+    #: Whether a lexicon may give an observation no chance at all. Guarding against that costs time.
+    can_rule_out: bool = True
 
     def weights(self, params: Params) -> tuple[Array, Array, Array]:
         """The weight on informativity, then the costs to the agent and to its imagined speaker."""

@@ -46,7 +46,7 @@ class Details:
             for each, structure in zip(experiments, structures, strict=True)
         )
         self.communities = self.post_test or any(len(each.society.communities) > 1 for each in structures)
-        self.guessed = union(each.society.communities for each in structures if each.horizon.hidden)
+        self.guessed = union(each.society.communities for each in structures if each.memory_shape.hidden)
         #: The tables that this job can give.
         self.tables: dict[str, Callable[[Shard, SimulatedGames], dict[str, Any]]] = {
             "trials": self._trials,
@@ -71,7 +71,7 @@ class Details:
         swept = {name: values.take(setting) for name, values in swept.items()}
         columns = {"run": (run + shard.runs.start + 1).astype(np.int32)} | columns
         table = pd.DataFrame(joined(swept, columns), copy=False)
-        good = computed.status == OK
+        good = computed.diagnostics.status == OK
         return table if good.all() else table[good[setting]].reset_index(drop=True)
 
     def _named(self, kind: str, codes: np.ndarray, own: Iterable[str]) -> Any:

@@ -1,15 +1,14 @@
 """The summary and diagnostics of a page of settings, from the runner's sums."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import ComputeError
+from rsa_jax.measures.sums import Sums
 from rsa_jax.results.columns import joined, setting_columns
 from rsa_jax.runner.job import Job, Page
-from rsa_jax.runner.settling import Settled
 from rsa_jax.runner.shards import DEGENERATE, OK, Computed
 
 
@@ -21,31 +20,24 @@ def failed_settings(job: Job, diagnostics: pd.DataFrame) -> np.ndarray:
     return failed
 
 
-def page_tables(
-    job: Job, page: Page, results: Iterable[Computed], settled: Mapping[int, Settled]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def page_tables(job: Job, page: Page, results: Iterable[Computed]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A page's summary, and its diagnostics, which have a row for each setting."""
     rows = np.array(page.rows)
-    methods = [plan.method for plan in job.plans]
     facts = {
         "status": np.full(len(rows), OK, object),
-        "engine": np.array([method.engine for method in methods])[job.plan_of[rows]],
-        "effort": np.array([method.effort for method in methods])[job.plan_of[rows]],
-        "settled_gap": np.full(len(rows), np.nan),
+        "engine": np.array([plan.engine_name for plan in job.plans])[job.plan_of[rows]],
+        "effort": np.zeros(len(rows), int),
+        "numerical_error": np.zeros(len(rows)),
         "least_ess": np.full(len(rows), np.inf),
-        "runs_redone": np.zeros(len(rows), int),
     }
-    for row in settled.keys() & set(page.rows):
-        place = row - rows[0]
-        facts["effort"][place], facts["settled_gap"][place], facts["status"][place] = settled[row]
-    totals: dict[int, tuple[np.ndarray, Any]] = {}
+    totals: dict[int, tuple[np.ndarray, Sums]] = {}
     degenerate = np.zeros(len(rows), int)
     for shard, computed in zip(page.shards, results, strict=False):
-        at = shard.rows - rows[0]
-        facts["status"][at] = np.where(facts["status"][at] == OK, computed.status, facts["status"][at])
-        facts["least_ess"][at] = np.minimum(facts["least_ess"][at], computed.ess)
-        facts["runs_redone"][at] += computed.redone
-        degenerate[at] += computed.degenerate
+        at, found = shard.rows - rows[0], computed.diagnostics
+        facts["status"][at] = np.where(facts["status"][at] == OK, found.status, facts["status"][at])
+        facts["effort"][at], facts["numerical_error"][at] = found.effort, found.numerical_error
+        facts["least_ess"][at] = np.minimum(facts["least_ess"][at], found.least_ess)
+        degenerate[at] += found.degenerate
         totals[at[0]] = at, totals[at[0]][1].merge(computed.sums) if at[0] in totals else computed.sums
     facts["status"][(facts["status"] == OK) & (2 * degenerate > job.runs)] = DEGENERATE
     facts["least_ess"][np.isinf(facts["least_ess"])] = np.nan
@@ -54,7 +46,7 @@ def page_tables(
 
 
 def _summary(
-    job: Job, rows: np.ndarray, totals: list[tuple[np.ndarray, Any]], status: np.ndarray
+    job: Job, rows: np.ndarray, totals: list[tuple[np.ndarray, Sums]], status: np.ndarray
 ) -> pd.DataFrame:
     exact, good = job.experiment.exact, status == OK
     names = union([["length"], *(sums.names.tolist() for _, sums in totals)])

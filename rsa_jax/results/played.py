@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import ComputeError
+from rsa_jax.game.compiling import compiled
 from rsa_jax.results.details import Details
 from rsa_jax.results.pages import failed_settings, page_tables
 from rsa_jax.results.progress import working
 from rsa_jax.results.summary import TRIAL_MEASURES
-from rsa_jax.runner.compiling import compiled
 from rsa_jax.runner.job import Job
-from rsa_jax.runner.settling import settle
 from rsa_jax.runner.shards import Computed, compute
 
 #: Up to this many trials are held as compact arrays; beyond, they are played again on request.
@@ -32,13 +31,11 @@ class PlayedTables:
         self.names = ["summary", "diagnostics", *(() if job.experiment.exact else self._details.tables)]
         hold = bool(saved) and job.trials * (16 if job.experiment.record else 1) <= MOST_HELD_TRIALS
         with working(job, scheduler, progress) as (executor, _):
-            pilots = job.pilots()
-            settled = dict(zip(pilots, executor(settle, pilots.values()), strict=True))
-            pages = list(job.pages(settled, hold))
+            pages = list(job.pages(hold))
             shards = [shard for page in pages for shard in page.shards]
             results = list(executor(compute, shards))
         in_turn = iter(results)
-        summaries, checks = zip(*(page_tables(job, page, in_turn, settled) for page in pages), strict=True)
+        summaries, checks = zip(*(page_tables(job, page, in_turn) for page in pages), strict=True)
         self._overviews = {"summary": summaries, "diagnostics": checks}
         failed = failed_settings(job, pd.concat(checks))
         self._played = [

@@ -1,40 +1,44 @@
 """`predict`: what one agent would do next, after a history that the user gives."""
 
-import dataclasses
 import difflib
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
+from jaxtyping import Float
 
 from rsa_jax.errors import ComputeError, InputError, unknown
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.experiment.world import World, index_of
-from rsa_jax.game.agents import Reasoner
-from rsa_jax.game.dice import Dice, seed_key
+from rsa_jax.game.agents import AgentState, Reasoner
+from rsa_jax.game.compiling import compiled
+from rsa_jax.game.keys import RandomKeys, seed_key
 from rsa_jax.game.loop import Game, Loop, rows_of
-from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import Script, ScriptedTrials, TrialRows, script_from_trials
-from rsa_jax.inference.belief import HIDDEN, Horizon, Meeting
-from rsa_jax.runner.compiling import compiled
+from rsa_jax.inference.engine import HIDDEN, Engine, Meeting, MemoryShape, Pooling
+from rsa_jax.model.meanings import Params
+from rsa_jax.registry import ENGINES
 from rsa_jax.runner.devices import in_float32, in_float64
-from rsa_jax.runner.methods import choose_methods
-from rsa_jax.runner.plan import Plan
+from rsa_jax.runner.effort import DEGENERATE_ESS, Checked, check_effort, is_automatic
+from rsa_jax.runner.plan import Plan, make_plans
 from rsa_jax.runner.preflight import try_user_code
-from rsa_jax.runner.shards import DEGENERATE_ESS
 from rsa_jax.runner.structure import Structure
 
 FIELDS = ("role", "target", "utterance", "response", "partner", "community", "context")
 UNKNOWN = "unknown"
-#: One answer can afford more effort than each of a simulation's many decisions.
-EXTRA_EFFORT = {"bank": 32, "particles": 8, "enumerate": 128}
-#: A history that leaves fewer effective lexicons than this in the bank is followed with particles.
+#: One answer can afford an engine's greatest efforts.
+EFFORTS_TO_TRY = 2
+#: A history that leaves fewer effective lexicons than this needs more effort, or another engine.
 LEAST_ESS = 50
 
 
@@ -70,12 +74,11 @@ def predict(
     rows = [_read_row(number, row, structure) for number, row in enumerate(_records(history), 1)]
     asked = _context(structure.world, context)
     contexts = tuple(dict.fromkeys([asked, *(row["context"] for row in rows)]))
-    structure.world = world = dataclasses.replace(structure.world, contexts=contexts)
-    script, meeting, names, structure.horizon = _arrange(rows, partner, community, structure)
-    if structure.horizon.hidden and experiment.unknown_from is None:
-        structure.experiment = structure.experiment.model_copy(update={"unknown_from": 1})
+    world = replace(structure.world, contexts=contexts)
+    script, meeting, names, memory_shape = _arrange(rows, partner, community, world, structure)
+    structure = structure.for_known_trials(world, memory_shape)
     try_user_code(structure, check_values=True)
-    speaking, listening, lexicon, membership = _answer(structure, script, meeting)
+    speaking, listening, lexicon, membership, _ = _checked_answer(structure, script, meeting)
     shown = [world.objects[each] for each in asked]
     objects, utterances = pd.Index(world.objects), pd.Index(world.utterances, name="utterance")
     return Prediction(
@@ -90,66 +93,96 @@ def predict(
     )
 
 
-def _answer(structure: Structure, script: Script, meeting: Meeting) -> tuple[Any, ...]:
+class _Answer(NamedTuple):
+    speaking: Float[Array, "target utterance"]
+    listening: Float[Array, "utterance response"]
+    lexicon: Float[Array, "word object"] | None
+    membership: Float[Array, " community"] | None
+    ess: Array | float
+
+
+def _checked_answer(structure: Structure, script: Script, meeting: Meeting) -> _Answer:
     numbers = {name: np.asarray(value, float) for name, value in structure.experiment.numbers().items()}
-    method = choose_methods(structure, {name: value[None] for name, value in numbers.items()})[0][0]
-    automatic = structure.experiment.effort is None and method.engine in EXTRA_EFFORT
-    plan = Plan(structure, method)
-    if automatic:
-        most = max(method.effort, 2**25 // plan.lexicons) if method.engine == "enumerate" else 2**20
-        plan = plan.with_effort(min(most, method.effort * EXTRA_EFFORT[method.engine]))
 
-    def think(plan: Plan) -> tuple[Any, ...]:
-        game = Game(
-            agent=plan.agent(structure.horizon),
-            schedule=Schedule.of_known_trials(structure.world, structure.horizon.trials),
-            horizon=structure.horizon,
-            feedback=structure.experiment.feedback,
-            one_observer=True,
-        )
-        kernel = compiled(_think, game)
-        return jax.device_get(kernel(numbers, seed_key(structure.experiment.seed), script, meeting))
-
-    # Enumeration is cheap enough for float64, which keeps ties tied at any alpha.
-    with in_float64(on_host=True) if method.engine == "enumerate" else in_float32():
-        *answer, ess = think(plan)
-        # Where nothing is pooled, a stranger owes nothing to the history, however thin it left the bank.
-        afresh = (
-            method.engine == "bank"
-            and method.pooling == "none"
-            and meeting.slot == structure.horizon.episodes
-        )
-        if automatic and method.engine == "bank" and ess < LEAST_ESS and not afresh:
-            *answer, ess = think(
-                Plan(structure, method._replace(engine="particles", effort=2**14, relabel=False))
+    @cache
+    def answer_by(plan: Plan) -> _Answer:
+        exact = plan.engine is not None and not plan.effort
+        shape, feedback = structure.memory_shape, structure.experiment.feedback
+        game = Game(plan.agent, structure.schedule, shape, feedback=feedback, one_observer=True)
+        # Exact beliefs are cheap enough for float64, which keeps ties tied at any alpha.
+        with in_float64(on_host=True) if exact else in_float32():
+            found = compiled(_think, game)(
+                replace(plan, float64=exact).params(numbers),
+                seed_key(structure.experiment.seed),
+                script,
+                meeting,
             )
-    if np.isnan(answer[0]).any() or np.isnan(answer[1]).any():
+            return jax.tree.map(lambda each: np.asarray(each, float), found)
+
+    def answer(plan: Plan) -> _Answer:
+        found = answer_by(plan)
+        # Where nothing is pooled, a stranger owes nothing to the history, however thin it left the sample.
+        unpooled = plan.engine is not None and plan.engine.pooling is Pooling.NONE
+        return (
+            found._replace(ess=math.inf)
+            if unpooled and meeting.slot == structure.memory_shape.episodes
+            else found
+        )
+
+    def error(fine: _Answer, quarter: Plan) -> float:
+        if fine.ess < LEAST_ESS:
+            return math.inf
+        coarse = answer(quarter)
+        # Noise halves at four times the effort.
+        return (
+            max(
+                np.abs(fine.speaking - coarse.speaking).max(), np.abs(fine.listening - coarse.listening).max()
+            )
+            / 2
+        )
+
+    def check(engines: Mapping[str, type[Engine] | str]) -> Checked[_Answer]:
+        (plan,), _ = make_plans(
+            structure, {name: value[None] for name, value in numbers.items()}, engines=engines
+        )
+        # A prediction has no place to report its error, so it estimates none where the effort is set.
+        if not is_automatic(plan):
+            return Checked(answer(plan), plan, math.nan, True)
+        return check_effort(plan, answer, error, EFFORTS_TO_TRY)
+
+    checked = check(ENGINES)
+    if checked.error == math.inf and structure.experiment.inference == "auto":
+        with suppress(InputError):  # No other engine may serve.
+            checked = check(
+                {name: each for name, each in ENGINES.items() if name != checked.plan.engine_name}
+            )
+    if np.isnan(checked.answer.speaking).any() or np.isnan(checked.answer.listening).any():
         raise ComputeError("no prediction: the model diverged or gave NaN on this history")
-    if ess < DEGENERATE_ESS and not afresh:
+    if checked.answer.ess < DEGENERATE_ESS or checked.error == math.inf:
         raise ComputeError("no prediction: the sample of lexicons degenerated on this history; raise effort")
-    return jax.tree.map(lambda each: each.astype(float), tuple(answer))
+    if not checked.within_tolerance:
+        raise ComputeError(f"no prediction: {checked.complaint}")
+    return checked.answer
 
 
-def _think(game: Game, params: Any, key: jax.Array, script: Script, meeting: Meeting) -> tuple[Any, ...]:
-    """The chances of speaking and of listening, the mean lexicon, the membership and the effective size."""
+def _think(game: Game, params: Params, key: Array, script: Script, meeting: Meeting) -> _Answer:
     agent, world = game.agent, game.schedule.world
-    kit, context = agent.prepare(params, key), jnp.int32(0)
-    loop = Loop(game, params, script, Dice(key, 0), kit)
+    precomputed, context = agent.precompute(params, key), jnp.int32(0)
+    loop = Loop(game, params, script, RandomKeys(key, 0), precomputed)
 
-    def answer(minds: Any) -> tuple[Any, ...]:
-        mind = rows_of(loop.play(minds)[0], 0)
-        ess, mind = agent.ess(mind), agent.meet(kit, mind, meeting)
-        speaking = jax.vmap(lambda target: agent.speak(kit, mind, target, context))(
-            jnp.arange(len(world.objects))
+    def answer(states: AgentState) -> _Answer:
+        state = rows_of(loop.play(states)[0], 0)
+        ess, state = agent.ess(state), agent.meet(precomputed, state, meeting)
+        speak, listen = (
+            partial(choose, precomputed, state, context=context) for choose in (agent.speak, agent.listen)
         )
-        listening = jax.vmap(lambda heard: agent.listen(kit, mind, heard, context))(
-            jnp.arange(len(world.utterances))
-        )
+        speaking = jax.vmap(speak)(jnp.arange(len(world.objects)))
+        listening = jax.vmap(listen)(jnp.arange(len(world.utterances)))
         lexicon = membership = None
         if isinstance(agent, Reasoner):
-            lexicon = agent.mean_lexicon(kit, mind)
-            membership = agent.membership(kit, mind) if game.horizon.hidden else None
-        return jax.nn.softmax(speaking), jax.nn.softmax(listening), lexicon, membership, ess
+            lexicon = agent.mean_lexicon(precomputed, state)
+            membership = agent.membership(precomputed, state) if game.memory_shape.hidden else None
+        return _Answer(jax.nn.softmax(speaking), jax.nn.softmax(listening), lexicon, membership, ess)
 
     start = loop.start()
     if not isinstance(agent, Reasoner) or agent.symmetries is None:
@@ -204,8 +237,8 @@ def _read_row(number: int, row: Any, structure: Structure) -> dict[str, Any]:
 
 
 def _arrange(
-    rows: list[dict[str, Any]], partner: Any, community: Any, structure: Structure
-) -> tuple[Script, Meeting, list[Any], Horizon]:
+    rows: list[dict[str, Any]], partner: Any, community: Any, world: World, structure: Structure
+) -> tuple[Script, Meeting, list[Any], MemoryShape]:
     """The history as a script for agent 0, the meeting asked about, and the names of the communities."""
     partners = [row.get("partner") for row in rows]
     met = list(dict.fromkeys(partners))
@@ -222,16 +255,16 @@ def _arrange(
         where = stated.get(who, names[0])
         return HIDDEN if where == UNKNOWN else names.index(where)
 
-    pairs, scripted = _script(rows, met, structure.world)
+    pairs, scripted = _script(rows, met, world)
     episodes, _, trials = scripted.played.shape
     shown = np.zeros(1 + episodes, np.int32)
     shown[1 : 1 + len(met)] = [community_of(who) for who in met]
     slot = met.index(partner) if partner in met else episodes
     meeting = Meeting(*np.array([episodes, slot, community_of(partner)], np.int32))
-    horizon = Horizon(
+    memory_shape = MemoryShape(
         episodes, trials, shares, revisits=True, strangers=True, hidden=UNKNOWN in stated.values()
     )
-    return Script(pairs, shown, {}, scripted), meeting, names, horizon
+    return Script(pairs, shown, {}, scripted), meeting, names, memory_shape
 
 
 def _script(rows: list[dict[str, Any]], met: list[Any], world: World) -> tuple[np.ndarray, ScriptedTrials]:
@@ -265,7 +298,9 @@ def _communities(
     unlabelled = not rows or any(row.get("partner") not in stated for row in rows)
     if len(society.communities) > 1 and set(named) <= set(society.communities):
         names = list(dict.fromkeys([*society.communities[:unlabelled], *named, *society.communities]))
-        return names, tuple(structure.horizon.communities[society.communities.index(name)] for name in names)
+        return names, tuple(
+            structure.memory_shape.communities[society.communities.index(name)] for name in names
+        )
     names = list(dict.fromkeys([*society.communities[:unlabelled], *named])) or [society.communities[0]]
     names += ["other"] * (len(names) == 1 and UNKNOWN in stated.values())
     return names, (1 / len(names),) * len(names)

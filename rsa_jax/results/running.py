@@ -18,12 +18,11 @@ from rsa_jax.results.result import Result, open_result
 from rsa_jax.results.streaming import can_reuse, job_folder, play_into
 from rsa_jax.runner.job import Job
 
-Source = str | Path | Experiment
 Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame | str | Path
 
 
 def simulate(
-    experiment: Source,
+    experiment: str | Path | Experiment,
     runs: int | None = None,
     seed: int | None = None,
     *,
@@ -40,7 +39,7 @@ def simulate(
 
 
 def sweep(
-    experiment: Source,
+    experiment: str | Path | Experiment,
     grid: Grid | None = None,
     runs: int | None = None,
     seed: int | None = None,
@@ -83,7 +82,9 @@ def result_in(
     return result
 
 
-def _configured(experiment: Source, runs: int | None, seed: int | None, exact: bool | None) -> Experiment:
+def _configured(
+    experiment: str | Path | Experiment, runs: int | None, seed: int | None, exact: bool | None
+) -> Experiment:
     given = {"runs": runs, "seed": seed, "exact": exact}
     return load(experiment, **{name: value for name, value in given.items() if value is not None})
 

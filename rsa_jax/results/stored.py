@@ -48,7 +48,8 @@ class StoredTables:
     def _read_overview(self, file: Path) -> pd.DataFrame:
         """A CSV file cannot say that a column of whole or missing values is one of floats."""
         table = read_written_csv(
-            file, ("mean", "se") if file.stem == "summary" else ("settled_gap", "least_ess")
+            file,
+            ("mean", "se") if file.stem == "summary" else ("numerical_error", "settled_gap", "least_ess"),
         )
         real = [name for name, is_real in zip(table, self.real_settings, strict=False) if is_real]
         return table.astype({name: float for name in real if table[name].dtype.kind == "i"})

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,13 @@ import pandas as pd
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import to_toml
 from rsa_jax.results import storage
-from rsa_jax.results.checkpoints import load_settled, load_shard, save_settled, save_shard
+from rsa_jax.results.checkpoints import load_shard, save_shard
 from rsa_jax.results.details import Details
 from rsa_jax.results.folder import HOW_TO_REPLACE, OutputFolder
 from rsa_jax.results.pages import failed_settings, page_tables
 from rsa_jax.results.progress import working
 from rsa_jax.runner.executors import Executor
 from rsa_jax.runner.job import Job
-from rsa_jax.runner.settling import Settled, settle
 from rsa_jax.runner.shards import Computed, Shard, compute
 from rsa_jax.versions import source_checksum
 
@@ -57,9 +56,8 @@ def play_into(
     with folder:
         _check_disk(job, saved, folder)
         with working(job, scheduler, progress) as (executor, advance):
-            settled = _settle_once(job, folder, executor)
-            done = _finished_shards(job, saved, folder, settled, executor)
-            pages = _pages(job, saved, folder, settled, done, executor, advance)
+            done = _finished_shards(job, saved, folder, executor)
+            pages = _pages(job, saved, folder, done, executor, advance)
             storage.write_overview(folder, job.experiment, pages)
         storage.write_experiment(folder, job.experiment, storage.provenance())
         if job.user_code.functions and not folder.overwrite:
@@ -67,28 +65,14 @@ def play_into(
         folder.publish()
 
 
-def _settle_once(job: Job, folder: OutputFolder, executor: Executor) -> dict[int, Settled]:
-    pilots = job.pilots()
-    settled = {row: found for row in pilots if (found := load_settled(folder, row))}
-    missing = [row for row in pilots if row not in settled]
-    for row, found in zip(missing, executor(settle, (pilots[row] for row in missing)), strict=True):
-        save_settled(folder, row, found)
-        settled[row] = found
-    return settled
+def _numbered_shards(job: Job, saved: list[str]) -> Iterator[tuple[int, Shard]]:
+    return enumerate(shard for page in job.pages(bool(saved)) for shard in page.shards)
 
 
-def _numbered_shards(
-    job: Job, saved: list[str], settled: Mapping[int, Settled]
-) -> Iterator[tuple[int, Shard]]:
-    return enumerate(shard for page in job.pages(settled, bool(saved)) for shard in page.shards)
-
-
-def _finished_shards(
-    job: Job, saved: list[str], folder: OutputFolder, settled: Mapping[int, Settled], executor: Executor
-) -> set[int]:
+def _finished_shards(job: Job, saved: list[str], folder: OutputFolder, executor: Executor) -> set[int]:
     """The numbers of the shards that an interrupted command left whole."""
     done: set[int] = set()
-    for number, shard in _numbered_shards(job, saved, settled) if folder.resumed else ():
+    for number, shard in _numbered_shards(job, saved) if folder.resumed else ():
         stored = load_shard(folder, number, saved)
         if stored is None:
             continue
@@ -108,13 +92,12 @@ def _pages(
     job: Job,
     saved: list[str],
     folder: OutputFolder,
-    settled: Mapping[int, Settled],
     done: set[int],
     executor: Executor,
     advance: Callable[[float], None],
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Each page's summary and diagnostics. The parts of the `saved` tables are written on the way."""
-    details, shards = Details(job), _numbered_shards(job, saved, settled)
+    details, shards = Details(job), _numbered_shards(job, saved)
     fresh = executor(compute, (shard for number, shard in shards if number not in done))
 
     def result(number: int, shard: Shard) -> Computed:
@@ -131,10 +114,8 @@ def _pages(
         return computed
 
     first = 0
-    for page in job.pages(settled, bool(saved)):
-        summary, diagnostics = page_tables(
-            job, page, map(result, itertools.count(first), page.shards), settled
-        )
+    for page in job.pages(bool(saved)):
+        summary, diagnostics = page_tables(job, page, map(result, itertools.count(first), page.shards))
         failed = failed_settings(job, diagnostics)
         for number, shard in enumerate(page.shards, first):
             for name in saved if failed[shard.rows - page.rows.start].all() else ():

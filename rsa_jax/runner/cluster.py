@@ -15,6 +15,7 @@ import cloudpickle
 from rsa_jax.errors import ComputeError, InputError
 from rsa_jax.experiment.imports import is_users
 from rsa_jax.runner.devices import Devices
+from rsa_jax.runner.plan import Plan
 from rsa_jax.versions import package_versions, source_checksum
 
 #: How long a cluster may have no worker before it is given up, or, if some are on their way, reported.
@@ -51,7 +52,7 @@ class Cluster:
             distributed.client.ClosedClientError,
         )
         self._had_workers = False
-        self._structures: dict[int, tuple[Any, bytes]] = {}
+        self._plans: dict[Plan, bytes] = {}
 
     @property
     def threads(self) -> int:
@@ -66,11 +67,10 @@ class Cluster:
         return sum(threads.values())
 
     def submit(self, task: Callable[..., Any], item: Any) -> Any:
-        # The structure goes apart, so that workers unpack it once, and so also compile once.
-        structure = item.plan.structure
-        if id(structure) not in self._structures:
-            self._structures[id(structure)] = structure, _with_users_modules(structure)
-        work = pickle.dumps((task, _with_structure(None, item), self._structures[id(structure)][1]))
+        # The plan goes apart, so that workers unpack it once, and so also compile once.
+        if item.plan not in self._plans:
+            self._plans[item.plan] = _with_users_modules(item.plan)
+        work = pickle.dumps((task, replace(item, plan=None), self._plans[item.plan]))
         return self._client.submit(_entry_point(), _identity(), work, pure=False)
 
     def result(self, future: Any) -> Any:
@@ -164,13 +164,13 @@ def _entry_point() -> Callable[..., tuple[str, Any]]:
 
 
 def _on_worker(work: bytes) -> Any:
-    task, item, structure = pickle.loads(work)
-    return task(_with_structure(_unpacked(structure), item), _worker_devices())
+    task, item, plan = pickle.loads(work)
+    return task(replace(item, plan=_unpacked(plan)), _worker_devices())
 
 
 @lru_cache(maxsize=16)
-def _unpacked(structure: bytes) -> Any:
-    return pickle.loads(structure)
+def _unpacked(plan: bytes) -> Plan:
+    return pickle.loads(plan)
 
 
 @cache
@@ -178,7 +178,3 @@ def _worker_devices() -> Devices:
     from distributed import get_worker
 
     return Devices(cores=get_worker().state.nthreads)
-
-
-def _with_structure(structure: Any, item: Any) -> Any:
-    return replace(item, plan=replace(item.plan, structure=structure))

@@ -12,14 +12,14 @@ from rsa_jax.experiment.world import World
 from rsa_jax.game.script import OPEN, ScriptedTrials, TrialRows, script_from_trials
 
 
-class Design(NamedTuple):
+class DesignScript(NamedTuple):
     pairs: Int[np.ndarray, "episode pair 2"]
     trials: ScriptedTrials
     #: By episode, pair and trial; a design of meetings alone has one for each meeting.
     conditions: np.ndarray
 
 
-def lay_out(rows: tuple[DesignRow, ...], society: Society, world: World) -> Design:
+def script_of_design(rows: tuple[DesignRow, ...], society: Society, world: World) -> DesignScript:
     contexts = {context: number for number, context in enumerate(world.contexts)}
     table = TrialRows(
         speaker=np.array([society.agent_index(row.speaker) for row in rows]),
@@ -36,6 +36,6 @@ def lay_out(rows: tuple[DesignRow, ...], society: Society, world: World) -> Desi
     conditions = np.full(trials.played.shape, None, object)
     conditions[scripted.places[1:]] = [row.condition for row in rows]
     if rows[0].block:
-        return Design(pairs, trials, conditions)
+        return DesignScript(pairs, trials, conditions)
     # Each row is a whole meeting, and its speaker sits first, so as to speak first.
-    return Design(np.where(trials.side == 1, pairs[..., ::-1], pairs), ScriptedTrials(), conditions)
+    return DesignScript(np.where(trials.side == 1, pairs[..., ::-1], pairs), ScriptedTrials(), conditions)

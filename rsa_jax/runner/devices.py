@@ -5,18 +5,17 @@ import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
 from rsa_jax.errors import InputError
+from rsa_jax.inference.batching import core_cache_bytes
 
 Item = TypeVar("Item")
+Output = TypeVar("Output")
 #: The environment variable that caps the threads.
 THREADS = "RSA_JAX_THREADS"
-CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
 def usable_cores() -> int:
@@ -30,7 +29,7 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def in_float64(device: Any = None, on_host: bool = False) -> Iterator[None]:
+def in_float64(device: jax.Device | None = None, on_host: bool = False) -> Iterator[None]:
     """Compute in float64: on the CPU if that is asked for or a TPU is in use, and else on `device`."""
     if on_host or jax.default_backend() == "tpu":
         with suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out.
@@ -40,21 +39,9 @@ def in_float64(device: Any = None, on_host: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def in_float32(device: Any = None) -> Iterator[None]:
+def in_float32(device: jax.Device | None = None) -> Iterator[None]:
     with jax.default_device(device), jax.enable_x64(False):
         yield
-
-
-@cache
-def _core_cache_bytes() -> int:
-    return int(CACHE_SIZE_FILE.read_text().strip().rstrip("K")) * 1024 if CACHE_SIZE_FILE.exists() else 2**20
-
-
-def cache_block(item_bytes: int) -> int | None:
-    """How many items fit a core's cache, as a power of two; None on an accelerator."""
-    if jax.default_backend() != "cpu":
-        return None
-    return max(32, 2 ** (_core_cache_bytes() // item_bytes).bit_length() // 2)
 
 
 class Devices:
@@ -68,23 +55,23 @@ class Devices:
         # A second thread keeps an accelerator busy while the first one's results are read.
         self.lanes = 2 * len(devices) if self.accelerated else max(cores or usable_cores(), len(devices))
         #: How many bytes a kernel should work on at once.
-        self.room = _core_cache_bytes()
+        self.room = core_cache_bytes()
         if self.accelerated:
             self.room = (devices[0].memory_stats() or {}).get("bytes_limit", 2**33) // 64
         self.advance, self._threads = advance, ThreadPoolExecutor(self.lanes)
-        self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._free: queue.SimpleQueue[jax.Device] = queue.SimpleQueue()
         for lane in range(self.lanes):
             self._free.put(devices[lane % len(devices)])
 
     def map(
-        self, call: Callable[[Item], Any], items: Sequence[Item], work: float = 0, precise: bool = False
-    ) -> list[Any]:
+        self, call: Callable[[Item], Output], items: Sequence[Item], work: float = 0, float64: bool = False
+    ) -> list[Output]:
         """Each item's result, in order. `work` is what they add to the progress bar together."""
 
-        def on_a_free_device(item: Item) -> Any:
+        def on_a_free_device(item: Item) -> Output:
             device = self._free.get()
             try:
-                with in_float64(device) if precise else in_float32(device):
+                with in_float64(device) if float64 else in_float32(device):
                     result = jax.device_get(call(item))
             finally:
                 self._free.put(device)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 from rsa_jax.forking import refuse_if_forked
 from rsa_jax.runner.cluster import Cluster
 from rsa_jax.runner.devices import Devices, usable_cores
+from rsa_jax.runner.shards import Computed, Shard
 
-Task = Callable[[Any, Devices], Any]
+Task = Callable[[Shard, Devices], Computed]
 Advance = Callable[[float], None]
-#: Applies a task to each item.
-Executor = Callable[[Task, Iterable[Any]], Iterator[Any]]
+#: Applies a task to each shard.
+Executor = Callable[[Task, Iterable[Shard]], Iterator[Computed]]
 
 
 @contextmanager
@@ -26,12 +27,12 @@ def open_executor(scheduler: Any, advance: Advance) -> Iterator[Executor]:
 
 
 def _in_order(
-    submit: Callable[[Any], Any], items: Iterable[Any], ahead: Callable[[], int]
-) -> Iterator[tuple[Any, Any]]:
-    """Each item with its future. Only a few are in flight, so memory stays flat."""
-    pending: deque[tuple[Any, Any]] = deque()
-    for item in items:
-        pending.append((item, submit(item)))
+    submit: Callable[[Shard], Future], shards: Iterable[Shard], ahead: Callable[[], int]
+) -> Iterator[tuple[Shard, Future]]:
+    """Each shard with its future. Only a few are in flight, so memory stays flat."""
+    pending: deque[tuple[Shard, Future]] = deque()
+    for shard in shards:
+        pending.append((shard, submit(shard)))
         while len(pending) > ahead():
             yield pending.popleft()
     while pending:
@@ -42,11 +43,11 @@ def _in_order(
 def _local(advance: Advance) -> Iterator[Executor]:
     devices = Devices(advance)
     # Measures are taken on the host, so they need threads of their own beside an accelerator too.
-    lanes = max(devices.lanes, min(8, usable_cores()))
+    lanes = max(devices.lanes, min(8, usable_cores())) if devices.accelerated else devices.lanes
     threads = ThreadPoolExecutor(lanes)
 
-    def execute(task: Task, items: Iterable[Any]) -> Iterator[Any]:
-        done = _in_order(lambda item: threads.submit(task, item, devices), items, lambda: lanes)
+    def execute(task: Task, shards: Iterable[Shard]) -> Iterator[Computed]:
+        done = _in_order(lambda shard: threads.submit(task, shard, devices), shards, lambda: lanes)
         return (future.result() for _, future in done)
 
     try:
@@ -60,13 +61,13 @@ def _local(advance: Advance) -> Iterator[Executor]:
 def _remote(scheduler: Any, advance: Advance) -> Iterator[Executor]:
     cluster = Cluster(scheduler)
 
-    def execute(task: Task, items: Iterable[Any]) -> Iterator[Any]:
+    def execute(task: Task, shards: Iterable[Shard]) -> Iterator[Computed]:
         with cluster.reporting_loss():
-            for item, future in _in_order(
-                partial(cluster.submit, task), items, lambda: 2 * max(4, cluster.threads)
+            for shard, future in _in_order(
+                partial(cluster.submit, task), shards, lambda: 2 * max(4, cluster.threads)
             ):
                 result = cluster.result(future)
-                advance(item.size)
+                advance(shard.size)
                 yield result
 
     try:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from rsa_jax.experiment.world import World
 from rsa_jax.game.post_test import PostTest
@@ -41,7 +41,7 @@ def as_games(
     def in_blocks(array: np.ndarray) -> np.ndarray:
         return array.reshape(*array.shape[:2], *blocks, *array.shape[3:])
 
-    def for_each_setting(array: Any) -> np.ndarray:
+    def for_each_setting(array: PyTree) -> np.ndarray:
         return np.concatenate([array] * settings)
 
     pairs = for_each_setting(script.pairs) if np.ndim(script.pairs) == 4 else np.asarray(script.pairs)[None]
@@ -86,11 +86,11 @@ def as_games(
 
 
 def expected_length(world: World, post_test: PostTest) -> np.ndarray:
-    return (post_test.speaking * world.lengths).sum(axis=-1)
+    return (np.asarray(post_test.speaking) * world.lengths).sum(axis=-1)
 
 
 def _audiences(world: World, post_test: PostTest) -> dict[str, Descriptions]:
-    expected = expected_length(world, post_test), post_test.expected_accuracy
+    expected = expected_length(world, post_test), np.asarray(post_test.expected_accuracy)
     return {
         name: Descriptions(*(each[:, :, audience].reshape(len(each), -1) for each in expected))
         for audience, name in enumerate(AUDIENCES)

@@ -9,13 +9,13 @@ from jax import Array
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.world import World
+from rsa_jax.game.compiling import compiled
 from rsa_jax.inference.distributions import piles_up
 from rsa_jax.inference.enumeration import lexicon_sites
 from rsa_jax.inference.sites import Sites
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation, context_prior
 from rsa_jax.model.theory import Theory
-from rsa_jax.runner.compiling import compiled
 from rsa_jax.runner.structure import Structure
 from rsa_jax.runner.theories import build_theory
 from rsa_jax.runner.user_functions import EXERCISES, Example, TracedFunction

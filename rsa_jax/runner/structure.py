@@ -1,8 +1,10 @@
 """An experiment apart from its traced numbers: what all the settings of a numeric grid share."""
 
+import copy
 import functools
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +14,16 @@ from rsa_jax.experiment.checks import extremes
 from rsa_jax.experiment.code import UserCode, import_user_code
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.experiment.topologies import topology_of
+from rsa_jax.experiment.world import World
 from rsa_jax.forking import refuse_if_forked
-from rsa_jax.game.dice import Use, host_generator
+from rsa_jax.game.keys import Use, host_generator
 from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import Script, ScriptedTrials
-from rsa_jax.inference.belief import Horizon
+from rsa_jax.inference.engine import MemoryShape
 from rsa_jax.inference.sites import Sites, read_sites
-from rsa_jax.runner.design import Design, lay_out
-from rsa_jax.runner.theories import build_theory
+from rsa_jax.model.priors import NormalLevels, Prior
+from rsa_jax.runner.design import DesignScript, script_of_design
+from rsa_jax.runner.theories import build_prior
 from rsa_jax.runner.user_functions import with_traced_functions
 
 
@@ -39,23 +43,30 @@ class Structure:
             experiment.swap_roles,
             drawn_contexts=len(build_world(experiment).contexts),
         )
-        self.design: Design | None = None
+        self.design: DesignScript | None = None
         if experiment.design:
-            self.design = lay_out(experiment.design, self.society, self.world)
+            self.design = script_of_design(experiment.design, self.society, self.world)
 
     @cached_property
     def params(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(value, np.float32) for name, value in self.experiment.numbers().items()}
 
     @cached_property
+    def prior(self) -> Prior:
+        return build_prior(self.experiment)
+
+    @cached_property
     def sites(self) -> Sites:
-        prior = build_theory(self.experiment, self.world).prior
-        if not self.experiment.is_code("prior"):
-            return built_in_sites(prior, self.world)
-        with blaming("prior"):
-            return _users_sites(
-                prior, self.world, tuple((name, each.shape) for name, each in self.params.items())
-            )
+        return self._sites_of(self.prior)
+
+    @cached_property
+    def unpooled_sites(self) -> Sites:
+        """The sites that suffice where partners share nothing."""
+        return (
+            self._sites_of(self.prior.without_pooling())
+            if isinstance(self.prior, NormalLevels)
+            else self.sites
+        )
 
     @cached_property
     def fixed_pairs(self) -> np.ndarray | None:
@@ -64,13 +75,13 @@ class Structure:
         return None if self.topology.is_random else self._draw_pairs(0)
 
     @cached_property
-    def horizon(self) -> Horizon:
+    def memory_shape(self) -> MemoryShape:
         society, pairs = self.society, self.fixed_pairs
         revisits = society.episodes > 1
         if pairs is not None:
             met = np.sort(pairs[pairs[..., 0] < len(society.agents)], axis=-1)
             revisits = len(np.unique(met, axis=0)) < len(met)
-        return Horizon(
+        return MemoryShape(
             episodes=society.episodes,
             trials=self.schedule.trials,
             communities=tuple((np.bincount(society.membership) / len(society.agents)).tolist()),
@@ -83,13 +94,9 @@ class Structure:
         )
 
     @property
-    def hidden_from(self) -> int | None:
-        return None if self.experiment.unknown_from is None else self.experiment.unknown_from - 1
-
-    @property
-    def cells(self) -> int:
-        """The size of one lexicon's table in one context."""
-        return len(self.world.utterances) * len(self.world.objects)
+    def outcomes(self) -> int:
+        """How many ways one trial can go: its context, target, utterance and response."""
+        return len(self.world.contexts) * self.world.cells * len(self.world.objects)
 
     @property
     def pairs_per_episode(self) -> int:
@@ -103,7 +110,7 @@ class Structure:
         """The script of these runs. What differs between runs has them on its first axes."""
         experiment, society = self.experiment, self.society
 
-        def each_run(draw: Any) -> np.ndarray:
+        def each_run(draw: Callable[[int], np.ndarray]) -> np.ndarray:
             distinct, places = np.unique(runs, return_inverse=True)
             return np.stack([draw(run) for run in distinct.tolist()])[places]
 
@@ -113,6 +120,20 @@ class Structure:
         own = {name: each_run(functools.partial(self._own_values, name)) for name in experiment.vary}
         trials = self.design.trials if self.design else ScriptedTrials()
         return Script(pairs, np.array(society.membership, np.int32), own, trials)
+
+    def for_known_trials(self, world: World, memory_shape: MemoryShape) -> "Structure":
+        """The same model, for scripts that fix every trial and have their own contexts and partners."""
+        known = copy.copy(self)
+        known.world, known.memory_shape = world, memory_shape
+        known.schedule = Schedule.of_known_trials(world, memory_shape.trials)
+        known.society = replace(self.society, episodes=memory_shape.episodes)
+        return known
+
+    def _sites_of(self, prior: Prior) -> Sites:
+        with blaming("prior"):
+            return _traced_sites(
+                prior, self.world, tuple((name, each.shape) for name, each in self.params.items())
+            )
 
     def _draw_pairs(self, run: int) -> np.ndarray:
         rng = host_generator(self.experiment.seed, Use.PAIRING, run)
@@ -134,10 +155,5 @@ class Structure:
 
 
 @functools.lru_cache(256)
-def _users_sites(prior: Any, world: Any, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Sites:
+def _traced_sites(prior: Prior, world: World, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Sites:
     return read_sites(prior, world, {name: np.zeros(shape, np.float32) for name, shape in shapes})
-
-
-@functools.cache
-def built_in_sites(prior: Any, world: Any) -> Sites:
-    return read_sites(prior, world, Experiment().numbers())

@@ -2,34 +2,34 @@
 
 from typing import Any
 
-from rsa_jax.experiment.schema import Experiment
+from rsa_jax.experiment.schema import TRACED, Experiment
 from rsa_jax.experiment.world import World
 from rsa_jax.model import meanings, priors, rules
 from rsa_jax.model.theory import Theory
+from rsa_jax.registry import PRIORS, resolve
 
 UTILITIES = {"log-mean": rules.log_mean_utility, "mean-log": rules.mean_log_utility}
 LISTENERS = {"mean": rules.mean_listener, "softmax": rules.softmax_listener}
 
 
-def build_theory(experiment: Experiment, world: World, guesses: bool = True, fades: bool = True) -> Theory:
+def build_prior(experiment: Experiment) -> priors.Prior:
+    """The prior of an experiment whose own functions, if any, are already imported."""
+    if callable(experiment.prior):
+        return priors.UserPrior(experiment.prior)
+    entry = PRIORS[experiment.prior]
+    return resolve(entry.model)(**{key: getattr(experiment, key) for key in entry.keys if key not in TRACED})
+
+
+def build_theory(experiment: Experiment, world: World) -> Theory:
     """The theory of an experiment whose own functions, if any, are already imported."""
 
     def piece(name: str, built_in: Any) -> Any:
         chosen = getattr(experiment, name)
         return chosen if callable(chosen) else built_in
 
-    level = "population" if experiment.pooling == "complete" else "partner"
-    prior = {
-        "binned": priors.Binned(experiment.fits, level),
-        "beta": priors.BetaFits(level),
-        "gaussian": priors.Gaussian(),
-        "categorical": priors.Categorical(level),
-        "hierarchical": priors.Hierarchical(experiment.pooling),
-    }
     real = meanings.logit_of_product if experiment.conjunction == "logit" else meanings.sum_of_meanings
     return Theory(
         world=world,
-        prior=piece("prior", prior.get(str(experiment.prior))),
         meaning=piece("meanings", real if experiment.meanings == "real" else meanings.product_of_fits),
         utility=piece("utility", UTILITIES.get(str(experiment.utility))),
         listener=piece("listener", LISTENERS.get(str(experiment.listener))),
@@ -37,6 +37,4 @@ def build_theory(experiment: Experiment, world: World, guesses: bool = True, fad
         depth=experiment.depth,
         tradeoff=experiment.weights == "tradeoff",
         imagines_literal=experiment.imagined_listener == "literal",
-        guesses=guesses,
-        fades=fades,
     )

@@ -11,6 +11,7 @@ from rsa_jax.experiment.building import build_world
 from rsa_jax.experiment.grid import parse_axis, with_grid
 from rsa_jax.experiment.loading import to_toml
 from rsa_jax.experiment.settings import expand
+from rsa_jax.runner.job import Job
 
 
 @pytest.mark.parametrize("name", rsa_jax.presets())
@@ -31,7 +32,8 @@ def test_shown_presets_load_unchanged(name, tmp_path):
         ("reduction", {"bias": 0.2}, "from -0.1 to 0.1"),
         ("reduction", {"words": 30}, "too big to hold"),
         ("reduction", {"partner_sd": 2}, "no effect"),
-        ("reduction", {"inference": "svi"}, "enumerate can"),
+        ("reduction", {"inference": "snvi"}, "did you mean 'svi'"),
+        ("reduction", {"prior": "bined"}, "did you mean 'binned'"),
         ("reduction", {"utility": "mean"}, "log-mean"),
         ("reduction", {"objects": 3, "words": 2, "contexts": [["o1", "o2"]]}, "'o3' is in none"),
         ("community", {"feedback": False}, "without feedback"),
@@ -50,6 +52,11 @@ def test_bad_experiments_name_their_cause(name, changes, message):
         rsa_jax.load(name, **changes)
 
 
+def test_an_engine_that_cannot_serve_a_model_names_those_that_can():
+    with pytest.raises(rsa_jax.InputError, match="enumerate can"):
+        rsa_jax.simulate(rsa_jax.load("reduction", inference="svi"))
+
+
 def test_the_documented_combinations_work_and_no_others():
     text = (ROOT / "docs" / "experiment.md").read_text().partition("## Combinations")[2].partition("\n## ")[0]
     listed = set()
@@ -66,6 +73,7 @@ def test_the_documented_combinations_work_and_no_others():
             experiment = rsa_jax.load(
                 "reduction", **dict(zip(("meanings", "conjunction", "prior", "inference"), keys, strict=True))
             )
+            Job(experiment)
         except rsa_jax.InputError:
             continue
         accepted.add(keys)

@@ -1,6 +1,5 @@
 """Estimates against closed forms for a coin-tossing speaker, and against the truth behind simulated games."""
 
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,13 +8,13 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import optimize, stats
-from support import in_process
+from support import bank_efforts, in_process
 
 import rsa_jax
 from rsa_jax.errors import InputError
-from rsa_jax.fitting import likelihood
 from rsa_jax.fitting.estimation import _stretched
 from rsa_jax.fitting.intervals import Estimate
+from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import SearchSpace
 from rsa_jax.fitting.posterior import summarise_draws
 from rsa_jax.fitting.search import optimum_on_grid
@@ -186,7 +185,7 @@ def sampled():
 
 def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monkeypatch):
     # A short ladder, 256 to 4,096, on which the bias is plain and each rung is quick.
-    monkeypatch.setattr(likelihood, "MOST_EFFORT", 4096)
+    bank_efforts(monkeypatch, 1024, 4096)
     game, trials = sampled
     few = trials[trials["run"] <= 128]
     fit = rsa_jax.fit(game, few, "alpha")
@@ -198,14 +197,14 @@ def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monke
 
 
 def test_an_estimate_that_still_moves_at_the_greatest_effort_is_refused(sampled, monkeypatch):
-    monkeypatch.setattr(likelihood, "MOST_EFFORT", 1024)
+    bank_efforts(monkeypatch, 256, 1024)
     with pytest.warns(RuntimeWarning, match="from 256 to 1,024 still moved alpha"):
         fit = rsa_jax.fit(*sampled, "alpha")
     assert not fit.converged and fit.estimates["low"].isna().all()
 
 
 def test_compared_models_get_the_effort_that_their_fits_need(sampled, monkeypatch):
-    monkeypatch.setattr(likelihood, "MOST_EFFORT", 4096)
+    bank_efforts(monkeypatch, 1024, 4096)
     game, trials = sampled
     efforts = {"raised": game, "most": rsa_jax.load(game, effort=4096)}
     models = {name: rsa_jax.Model(each, "alpha") for name, each in efforts.items()}
@@ -216,16 +215,15 @@ def test_compared_models_get_the_effort_that_their_fits_need(sampled, monkeypatc
 @pytest.mark.parametrize(
     ("tops", "best", "settled"), [((5, 7, 7), 7, True), ((5, 5, 9), 5, True), ((5, 7, 9), 9, False)]
 )
-def test_a_grid_is_searched_until_its_best_setting_stays(tops, best, settled):
-    def at_rung(rung):
-        return SimpleNamespace(
-            by_game=lambda settings: -((settings.to_numpy() - tops[rung]) ** 2),
-            use_method_at=lambda values: None,
-            method=SimpleNamespace(effort=4**rung),
-        )
+def test_a_grid_is_searched_until_its_best_setting_stays(tops, best, settled, sampled, monkeypatch):
+    def by_game(own, settings):
+        return -((settings.to_numpy() - tops[[256, 1024, 4096].index(own.plan.effort)]) ** 2)
 
-    ladder = SimpleNamespace(automatic=True, at_rung=at_rung, model=SimpleNamespace(free=["x"]))
-    optimum = optimum_on_grid(ladder, pd.DataFrame({"x": np.arange(12.0)}))
+    bank_efforts(monkeypatch, 1024, 4096)
+    monkeypatch.setattr(Likelihood, "by_game", by_game)
+    game, trials = sampled
+    likelihood = Likelihood(rsa_jax.Model(game, "alpha"), trials[trials["run"] <= 2], None, 0)
+    optimum = optimum_on_grid(likelihood, pd.DataFrame({"alpha": np.arange(12.0)}))
     assert (optimum.values.item(), not optimum.problem) == (best, settled)
 
 

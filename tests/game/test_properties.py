@@ -164,7 +164,7 @@ def test_kernels_lower_for_gpus_and_tpus(name, changes):
 
 
 def test_declared_shortcuts_agree_with_their_numpyro_models():
-    experiment = rsa_jax.load("community", population_sd=0.5, community_sd=2)
+    experiment = rsa_jax.load("community", population_sd=0.5, community_sd=2, effort=64)
     world, params = rsa_jax.assemble(experiment)[0].schedule.world, experiment.numbers()
 
     def draws(prior):
@@ -178,7 +178,7 @@ def test_declared_shortcuts_agree_with_their_numpyro_models():
         0.04,
     )
     params["bias"] = 0.05
-    close(draws(priors.BetaFits("partner"))["x"][:, 0].mean(axis=0), [1.25 / 2.25, 1 / 2.25], 0.006)
+    close(draws(priors.BetaFits("none"))["x"][:, 0].mean(axis=0), [1.25 / 2.25, 1 / 2.25], 0.006)
     hierarchy = priors.Hierarchical("partial")
     values, chances = hierarchy.atoms(world, 5)
     sampled = draws(hierarchy)["population"]

@@ -164,7 +164,7 @@ def test_archived_partners_are_pooled_as_those_in_memory_are(monkeypatch):
 
 def brute_force_membership(experiment, history):
     """Importance sampling from the whole hierarchy, with every hidden community drawn too."""
-    game, params, _ = rsa_jax.assemble(experiment)
+    game, params, _ = rsa_jax.assemble(rsa_jax.load(experiment, effort=64))
     rng, world, size = np.random.default_rng(0), game.schedule.world, 400_000
     groups = (
         rng.normal(size=(4, 2, size)) * experiment.population_sd

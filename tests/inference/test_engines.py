@@ -13,21 +13,23 @@ from scipy.special import softmax
 from support import close
 
 import rsa_jax
-from rsa_jax.game.dice import Dice
+from rsa_jax.game.agents import Reasoner
+from rsa_jax.game.keys import RandomKeys
 from rsa_jax.game.loop import Game, Loop, rows_of
 from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import Script, TrialRows, script_from_trials
-from rsa_jax.inference.batching import in_blocks, where_needed
-from rsa_jax.inference.belief import Meeting
+from rsa_jax.inference.batching import in_chunks, where_needed
+from rsa_jax.inference.engine import Meeting
 from rsa_jax.inference.noise import mirrored_scores, sobol_scores
 from rsa_jax.inference.resampling import systematic
 from rsa_jax.model.logspace import normalised
 from rsa_jax.model.meanings import logit_of_product
 from rsa_jax.runner.job import Job
+from rsa_jax.runner.shards import Driver
 
 
 def engine_of(name="community", **changes):
-    return Job(rsa_jax.load(name, **changes)).plans[0].method.engine
+    return Job(rsa_jax.load(name, **changes)).plans[0].engine_name
 
 
 def test_gaussian_messages_serve_only_partners_who_differ_enough():
@@ -38,34 +40,29 @@ def test_gaussian_messages_serve_only_partners_who_differ_enough():
     assert engine_of(population_sd=2, inference="bank", **again) == "bank"
 
 
-def test_a_wide_prior_gets_a_larger_bank_than_a_narrow_one_as_sharp():
-    wide = dict.fromkeys(("population_sd", "community_sd", "partner_sd"), 1.5) | {"alpha": 8}
-    efforts = [Job(rsa_jax.load("community", **keys)).plans[0].method.effort for keys in ({}, wide)]
-    assert efforts[1] >= 8 * efforts[0]
-
-
 @pytest.mark.parametrize("discount", [1, 0.7])
 def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
     keys = {"alpha": 2, "cost_weight": 1, "community_sd": 1.5, "partner_sd": 0.5, "discount": discount}
     communities, heard = [0, 1, 0], np.array([[0, 4], [2, 2], [1, 1]])
     plan = Job(rsa_jax.load("community", inference="lineage", effort=2**16, **keys)).plans[0]
-    agent = plan.agent(dataclasses.replace(plan.structure.horizon, trials=2, communities=(0.5, 0.5)))
+    shape = dataclasses.replace(plan.structure.memory_shape, trials=2, communities=(0.5, 0.5))
+    agent = Reasoner(dataclasses.replace(plan.engine, memory_shape=shape))
     partners = np.repeat([1, 2, 3], 2)
     rows = TrialRows(
         partners, 0, episode=partners - 1, target=0, context=0, utterance=heard.ravel(), response=0
     )
     pairs, trials = jax.tree.map(lambda of_runs: of_runs[0], script_from_trials(rows, 4)[:2])
     script = Script(pairs, np.array([0, *communities]), {}, trials)
-    game = Game(agent, Schedule.of_known_trials(plan.structure.world, 2), agent.horizon, one_observer=True)
+    game = Game(agent, Schedule.of_known_trials(plan.structure.world, 2), shape, one_observer=True)
 
     @jax.jit
     def strangers(params, key):
-        kit = agent.prepare(params, key)
-        loop = Loop(game, params, script, Dice(key, 0), kit)
-        mind = rows_of(loop.play(loop.start())[0], 0)
-        return jax.vmap(lambda own: agent.mean_lexicon(kit, agent.meet(kit, mind, Meeting(3, 3, own))))(
-            jnp.arange(2)
-        )
+        precomputed = agent.precompute(params, key)
+        loop = Loop(game, params, script, RandomKeys(key, 0), precomputed)
+        state = rows_of(loop.play(loop.start())[0], 0)
+        return jax.vmap(
+            lambda own: agent.mean_lexicon(precomputed, agent.meet(precomputed, state, Meeting(3, 3, own)))
+        )(jnp.arange(2))
 
     rng, shape = np.random.default_rng(0), (4, 2, 1_000_000)
     groups = 0.1 * particle_filter.LEANS + rng.normal(size=shape) + 1.5 * rng.normal(size=(2, *shape))
@@ -118,7 +115,7 @@ def test_batched_loops_give_what_plain_ones_do():
         return where_needed(jnp.multiply, needed, value, 2.0)
 
     close(jax.vmap(jax.vmap(doubled))(needed, values), values * (1 + needed[..., None]), 0)
-    close(in_blocks(lambda some: some.sum(axis=0), 2, jnp.asarray(values)), values.sum(axis=0), 0)
+    close(in_chunks(lambda some: some.sum(axis=0), 2, jnp.asarray(values)), values.sum(axis=0), 0)
 
 
 def test_written_gradients_are_the_derived_ones():
@@ -141,9 +138,9 @@ def test_written_gradients_are_the_derived_ones():
 def test_the_table_of_states_plays_the_games_that_the_scan_does(name, changes):
     shared = rsa_jax.load(name, runs=40_000, **changes)
     apart = rsa_jax.load(shared, runs=2000, record=["probabilities"])
-    assert [next(Job(each).pages({}, False)).shards[0].driver for each in (shared, apart)] == [
-        "states",
-        "scan",
+    assert [next(Job(each).pages(False)).shards[0].driver for each in (shared, apart)] == [
+        Driver.STATE_TABLE,
+        Driver.LOOP,
     ]
     by_table, by_scan = (rsa_jax.simulate(each).trials.query("run <= 2000") for each in (shared, apart))
     same = (by_table[["utterance", "response"]] == by_scan[["utterance", "response"]]).all(axis=1)

@@ -9,7 +9,6 @@ import pytest
 from support import close, curve, reference
 
 import rsa_jax
-from rsa_jax.runner import settling, shards
 
 
 def test_a_centred_copy_of_the_gaussian_prior_gives_the_reference_belief():
@@ -81,19 +80,6 @@ def site(name, shape):
 def test_bad_code_is_refused_before_simulating(changes, message):
     with pytest.raises(rsa_jax.InputError, match=message):
         rsa_jax.simulate(rsa_jax.load("community", **changes))
-
-
-def test_effort_outside_the_validated_range_is_checked_and_poor_runs_are_redone(monkeypatch):
-    experiment = rsa_jax.load("arbitrariness", prior="beta", depth=2, alpha=3, blocks=2)
-    monkeypatch.setattr(shards, "LEAST_ESS", 10**9)
-    checks = rsa_jax.simulate(experiment, runs=2).diagnostics.iloc[0]
-    assert checks["settled_gap"] < 0.02
-    assert checks["runs_redone"] == 2
-    assert checks["least_ess"] > checks["effort"]
-    monkeypatch.setattr(settling, "TOLERANCE", -1)
-    monkeypatch.setattr(settling, "MOST_RAISES", 0)
-    with pytest.raises(rsa_jax.ComputeError, match="did not settle"):
-        rsa_jax.simulate(experiment, runs=2)
 
 
 @pytest.mark.parametrize(("inference", "effort"), [("particles", 2048), ("svi", 300)])

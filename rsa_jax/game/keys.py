@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rsa_jax.inference.random_bits import mixed
+from rsa_jax.inference.random_bits import as_uniform, mixed
 
 
 class Use(IntEnum):
@@ -18,7 +18,7 @@ class Use(IntEnum):
     SCENE = 1
     ORDER = 2
     AGENT = 3
-    KIT = 4
+    PRECOMPUTE = 4
     POST_TEST = 5
     PAIRING = 6
     PARAMETER = 7
@@ -31,7 +31,7 @@ def seed_key(seed: int) -> Array:
     )
 
 
-class Dice(NamedTuple):
+class RandomKeys(NamedTuple):
     seed: Array
     run: ArrayLike
 
@@ -45,8 +45,7 @@ class Dice(NamedTuple):
 
     def uniforms(self, use: Use, *place: ArrayLike) -> Float[Array, " 2"]:
         """Two numbers strictly between 0 and 1, from the two halves of one hash."""
-        bits = jax.random.key_data(self.key(use, *place))
-        return ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+        return as_uniform(jax.random.key_data(self.key(use, *place)) >> 9).astype(jnp.float32)
 
 
 def host_generator(seed: int, use: Use, *place: int) -> np.random.Generator:

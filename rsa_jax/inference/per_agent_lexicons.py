@@ -1,0 +1,72 @@
+"""The part that engines share where each agent weighs lexicons of its own, and so has its own tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from jax import Array
+from jaxtyping import Float
+
+from rsa_jax.inference.batching import cache_chunk, in_chunks
+from rsa_jax.inference.engine import Engine, M, ParamsOnly
+from rsa_jax.inference.weights import LogWeights, average
+from rsa_jax.model.logspace import floored
+from rsa_jax.model.meanings import Lexicon, Params
+from rsa_jax.model.recursion import Table
+from rsa_jax.model.rules import Index, Observation, Tables
+
+
+class Sample(NamedTuple):
+    lexicons: Float[Array, "word object lexicon"]
+    #: log L0, log Sn and log Ln, kept where there is only one context.
+    recursion: tuple[Table, Table, Table] | None
+
+
+class WeightedSample(Protocol):
+    @property
+    def sample(self) -> Sample: ...
+    @property
+    def log_weights(self) -> LogWeights: ...
+
+
+W = TypeVar("W", bound=WeightedSample)
+
+
+@dataclass(frozen=True)
+class PerAgentLexicons(Engine[ParamsOnly, M, W]):
+    @property
+    def chunk(self) -> int | None:
+        """How many lexicons fit a core's cache. With its gradient, each keeps about four tables in use."""
+        return cache_chunk(16 * self.theory.world.cells)
+
+    def precompute(self, params: Params, key: Array) -> ParamsOnly:
+        return ParamsOnly(params)
+
+    def tabulate(self, params: Params, lexicons: Float[Array, "word object lexicon"]) -> Sample:
+        if len(self.theory.world.contexts) > 1:
+            return Sample(lexicons, None)
+        return Sample(
+            lexicons, in_chunks(lambda some: self.theory.recursion(some, 0, params), self.chunk, lexicons)
+        )
+
+    def tables(self, params: Params, sample: Sample, context: Array) -> Tables:
+        return self.theory.as_tables(
+            *sample.recursion or self.theory.recursion(sample.lexicons, context, params)
+        )
+
+    def log_likelihoods(self, params: Params, sample: Sample, seen: Observation) -> LogWeights:
+        return floored(self.theory.likelihood(self.tables(params, sample, seen.context), seen, params))
+
+    def expect(
+        self,
+        precomputed: ParamsOnly,
+        belief: W,
+        context: Array,
+        quantity: Callable[[Tables], Array],
+        at: Index,
+    ) -> Array:
+        tables = self.tables(precomputed.params, belief.sample, context)
+        return average(quantity(tables)[at], belief.log_weights)
+
+    def mean_lexicon(self, precomputed: ParamsOnly, belief: W) -> Lexicon:
+        return average(belief.sample.lexicons, belief.log_weights)

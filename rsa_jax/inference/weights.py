@@ -1,0 +1,49 @@
+"""Beliefs as log weights on lexicons: Bayes' rule, expectations and the effective sample size."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored
+
+LogWeights = Float[Array, " lexicon"]
+
+
+def update(
+    log_weights: LogWeights,
+    log_likelihood: LogWeights,
+    log_prior: LogWeights | float = 0.0,
+    discount: ArrayLike | None = None,
+) -> LogWeights:
+    """Bayes' rule on weighted lexicons; then all the evidence so far, but not the prior, fades.
+
+    The largest result is 0. An observation that the belief gives no chance at all is ignored.
+    """
+    # Minus infinity would make the discount's gradient NaN.
+    log_weights, log_likelihood, log_prior = map(floored, (log_weights, log_likelihood, log_prior))
+    posterior = log_weights + log_likelihood
+    if discount is not None:
+        posterior = discount * posterior + (1 - discount) * log_prior
+    posterior = floored(posterior)
+    best = jax.lax.stop_gradient(posterior.max())
+    updated = floored(posterior - best)
+    return jnp.where(best < IMPOSSIBLE, log_weights, updated)
+
+
+def average(values: Float[Array, "*value lexicon"], log_weights: LogWeights) -> Float[Array, "*value"]:
+    """The weighted mean over the last axis. The largest log weight must be near 0."""
+    weights = jnp.exp(log_weights)
+    return dot(values, weights) / weights.sum()
+
+
+def effective_size(log_weights: LogWeights) -> Array:
+    """The largest log weight must be near 0."""
+    weights = jnp.exp(log_weights)
+    return weights.sum() ** 2 / dot(weights, weights)
+
+
+def typical_size(so_far: Array, latest: Array, episodes: int) -> Array:
+    """The harmonic mean over episodes, since a few thin beliefs are usual after a misunderstanding."""
+    return 1 / (1 / so_far + 1 / (latest * episodes))
