@@ -28,11 +28,7 @@ def curves(*rows: str) -> None:
     stored = pd.read_csv(CURVES, index_col=KEYS)
     for setting, expected in stored.iloc[list(map(int, rows)) or slice(None)].iterrows():
         experiment = rsa_jax.load("community", **dict(zip(KEYS, setting, strict=True)))
-        agent = rsa_jax.assemble(experiment)[0].agent
-        dear = agent.engine.size >= 2**18 and (
-            experiment.discount < 1 or type(agent.engine).__name__ == "Lineage"
-        )
-        runs, start = 512 if dear else 1024, time.process_time()
+        runs, start = 1024, time.process_time()
         result = rsa_jax.simulate(experiment, runs=runs)
         ours = pd.concat(result.summary.query(f"measure == '{name}'") for name in MEASURES)
         gaps = ours["mean"].to_numpy() - expected.to_numpy()
@@ -40,6 +36,7 @@ def curves(*rows: str) -> None:
         print(
             *setting,
             *result.diagnostics.loc[0, ["engine", "effort"]],
+            f"numerical_error {result.diagnostics.loc[0, 'numerical_error']:.3f};",
             f"{runs} runs: {gaps[worst]:+.3f} ± {ours['se'].iloc[worst]:.3f} in {expected.index[worst]};",
             f"mean over lengths {gaps[:12].mean():+.3f};",
             f"{(time.process_time() - start) / runs:.3f} CPU-s a run",

@@ -19,15 +19,17 @@ from rsa_jax.inference.per_agent_lexicons import PerAgentLexicons, Sample
 from rsa_jax.model.priors import Prior
 
 
-class Seed(NamedTuple):
+class Evidence(NamedTuple):
     key: jax.Array
+    by_partner: jax.Array
     ess: jax.Array
 
 
 class Weighted(NamedTuple):
     sample: Sample
     log_weights: jax.Array
-    seed: Seed
+    slot: jax.Array
+    memory: Evidence
 
 
 @dataclass(frozen=True)
@@ -38,26 +40,28 @@ class LikelihoodWeighting(PerAgentLexicons):
     has_gradients = True
 
     def serves(self, partner_share):
-        return self.pooling is Pooling.NONE and not (self.memory_shape.revisits or self.theory.fades)
+        return self.pooling is Pooling.NONE and not self.theory.fades
 
     @property
     def cost(self):
         return Cost(self.effort, work=8, floats=8 * self.theory.world.cells)
 
     def start(self, params, key):
-        return Seed(key, jnp.array(jnp.inf))
+        return Evidence(key, jnp.zeros((self.memory_shape.partners + 1, self.effort)), jnp.array(jnp.inf))
 
     def meet(self, precomputed, memory, meeting):
-        keys = jax.random.split(jax.random.fold_in(memory.key, meeting.episode), self.effort)
+        keys = jax.random.split(jax.random.fold_in(memory.key, meeting.slot), self.effort)
         lexicons = jax.vmap(lambda key: self.sites.run(precomputed.params, {}, key)[0], 0, -1)(keys)
-        return Weighted(self.tabulate(precomputed.params, lexicons), jnp.zeros(self.effort), memory)
+        sample = self.tabulate(precomputed.params, lexicons)
+        return Weighted(sample, memory.by_partner[meeting.slot], meeting.slot, memory)
 
     def observe(self, precomputed, belief, seen):
         evidence = seen.weight * self.log_likelihoods(precomputed.params, belief.sample, seen)
         return belief._replace(log_weights=rsa_jax.update(belief.log_weights, evidence))
 
     def end_episode(self, precomputed, belief):
-        return belief.seed
+        memory = belief.memory
+        return memory._replace(by_partner=memory.by_partner.at[belief.slot].set(belief.log_weights))
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,9 @@ from rsa_jax.inference.noise import (
     level_shares,
     lexicons_of,
     sobol_scores,
-    thinned,
 )
 from rsa_jax.inference.shared_lexicons import CountBelief, CountMemory, SharedLexicons, SharedTables, marginal
-from rsa_jax.inference.weights import effective_size, typical_size
+from rsa_jax.inference.weights import effective_size, thinned, typical_size
 from rsa_jax.model.logspace import dot, from_best, safe_log
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import NormalLevels
@@ -106,8 +105,10 @@ class Bank(SharedLexicons[BankFeatures]):
     def precompute(self, params: Params, key: Array) -> BankTables:
         scores, log_weights = sobol_scores(key, self.sites, self.effort)
         products = [scores[row] * scores[row:] for row in range(self.dimensions)]
+        # Sobol points are evenly spread up to any power of 2, so the first ones make a smaller bank.
+        log_weights = thinned(log_weights, self.samples_in_use(params))
         prior = BankFeatures(
-            jnp.concatenate([scores, *products, thinned(log_weights, params)[None]]),
+            jnp.concatenate([scores, *products, log_weights[None]]),
             jnp.square(level_shares(self.sites, params)),
         )
         return self.tabulate(params, lexicons_of(self.sites, params, scores), prior)

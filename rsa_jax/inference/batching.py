@@ -28,8 +28,13 @@ def cache_chunk(item_bytes: int) -> int | None:
     return max(32, 2 ** (core_cache_bytes() // item_bytes).bit_length() // 2)
 
 
-def in_chunks(function: Callable[..., State], chunk: int | None, *arrays: Array) -> State:
-    """`function(*arrays)`, for samples on the last axis, a chunk of them at a time."""
+def in_chunks(
+    function: Callable[..., State], chunk: int | None, *arrays: Array, needed: Array | None = None
+) -> State:
+    """`function(*arrays)`, for samples on the last axis, a chunk of them at a time.
+
+    Results past the first `needed` samples may be left at 0.
+    """
     count = arrays[0].shape[-1]
     if chunk is None or chunk >= count:
         return function(*arrays)
@@ -45,7 +50,7 @@ def in_chunks(function: Callable[..., State], chunk: int | None, *arrays: Array)
 
     shapes = traced_once.eval_shape(*(each[..., :chunk] for each in arrays))
     blank = jax.tree.map(lambda each: jnp.zeros((*each.shape[:-1], count), each.dtype), shapes)
-    return jax.lax.fori_loop(0, -(-count // chunk), fill, blank)
+    return jax.lax.fori_loop(0, -(-(count if needed is None else needed) // chunk), fill, blank)
 
 
 def where_needed(update: Callable[[State, Given], State], needed: Array, state: State, given: Given) -> State:

@@ -138,7 +138,10 @@ class Engine(ABC, Generic[P, M, B]):
     has_gradients: ClassVar[bool] = False
     #: Whether runs estimate its numerical error. An engine that is itself a slow check has no such time.
     is_checked: ClassVar[bool] = True
-    #: Whether it heeds `SAMPLE_SHARE`, which spares that estimate a second compilation.
+    #: Its error, as a share of the change from a quarter of the effort: 1 if error falls as the square root
+    #: of the effort, and 1/3 if in proportion.
+    error_per_change: ClassVar[float] = 1.0
+    #: Whether it heeds `samples_in_use`, which spares that estimate a second compilation.
     can_thin: ClassVar[bool] = False
     #: Whether simulations take the commonest first choices from a table that is worked out on large banks.
     uses_opening: ClassVar[bool] = False
@@ -173,6 +176,9 @@ class Engine(ABC, Generic[P, M, B]):
     @property
     def sharing(self) -> Sharing:
         return Sharing.NO_ONE
+
+    def samples_in_use(self, params: Params) -> Array:
+        return jnp.asarray(params.get(SAMPLE_SHARE, 1) * self.effort).astype(jnp.int32)
 
     @abstractmethod
     def precompute(self, params: Params, key: Array) -> P: ...

@@ -127,7 +127,7 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
                 self.memory_shape.trials * jnp.array([0, 0.5, 1, 2])
             )
         chances = jax.nn.softmax(log_prior + fades[:, None] * (belief.log_weights - log_prior)).sum(axis=0)
-        kept = systematic(chances, self.lineages, uniforms(draw, ()))
+        kept = systematic(chances, self.lineages, uniforms(draw, ()), self.lineages)
         log_chances = jnp.log(chances[kept])
         return LineageMemory(
             sums=memory.sums[..., kept // HEIRS] + own[:, None, None] * belief.scores[:, kept],

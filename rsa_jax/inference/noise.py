@@ -10,11 +10,10 @@ from jax import Array
 from jaxtyping import Float
 from scipy.linalg import helmert
 
-from rsa_jax.inference.engine import SAMPLE_SHARE
 from rsa_jax.inference.random_bits import as_normal, as_uniform, random_bits
 from rsa_jax.inference.sites import Sites
 from rsa_jax.inference.weights import LogWeights
-from rsa_jax.model.logspace import LOG_ZERO, dot, squared_norms
+from rsa_jax.model.logspace import dot, squared_norms
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import Gaussian, NormalLevels
 
@@ -28,9 +27,9 @@ CONTRASTS, LEVELS = (0.0, 0.5), (0.2, 0.66)
 
 
 def mirrored_scores(key: Array, scores: int, lexicons: int) -> StandardScores:
-    """The second half of the lexicons mirrors the first, which cancels noise to first order."""
+    """Every second lexicon mirrors the one before it, which cancels noise to first order."""
     half = as_normal(random_bits(key, (scores, -(-lexicons // 2))))
-    return jnp.concatenate([half, -half], axis=1)[:, :lexicons]
+    return jnp.stack([half, -half], axis=-1).reshape(scores, 2 * half.shape[1])[:, :lexicons]
 
 
 def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[StandardScores, LogWeights]:
@@ -46,15 +45,6 @@ def sobol_scores(key: Array, sites: Sites, lexicons: int) -> tuple[StandardScore
     log_weights = -squared_norms(along_axes) / 2 - jnp.log(math.prod(6 * chances * (1 - chances)))
     scores = dot(helmert(objects, full=True)[::-1].T, along_axes.reshape(objects, -1, lexicons))
     return scores.swapaxes(0, 1).reshape(bits.shape), log_weights
-
-
-def thinned(log_weights: LogWeights, params: Params) -> LogWeights:
-    """With no weight past the share that is in use. Sobol points are evenly spread up to any power of 2."""
-    if SAMPLE_SHARE not in params:
-        return log_weights
-    return jnp.where(
-        jnp.arange(len(log_weights)) < params[SAMPLE_SHARE] * len(log_weights), log_weights, LOG_ZERO
-    )
 
 
 def level_shares(sites: Sites, params: Params) -> Float[Array, " level"]:

@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored
+from rsa_jax.model.logspace import IMPOSSIBLE, LOG_ZERO, dot, floored
 
 LogWeights = Float[Array, " lexicon"]
 
@@ -42,6 +42,11 @@ def effective_size(log_weights: LogWeights) -> Array:
     """The largest log weight must be near 0."""
     weights = jnp.exp(log_weights)
     return weights.sum() ** 2 / dot(weights, weights)
+
+
+def thinned(log_weights: LogWeights, count: ArrayLike) -> LogWeights:
+    """With no weight past the first `count` lexicons."""
+    return jnp.where(jnp.arange(len(log_weights)) < count, log_weights, LOG_ZERO)
 
 
 def typical_size(so_far: Array, latest: Array, episodes: int) -> Array:

@@ -106,13 +106,13 @@ def _checked_answer(structure: Structure, script: Script, meeting: Meeting) -> _
 
     @cache
     def answer_by(plan: Plan) -> _Answer:
-        exact = plan.engine is not None and not plan.effort
+        discrete = plan.engine is not None and bool(structure.sites.discrete)
         shape, feedback = structure.memory_shape, structure.experiment.feedback
         game = Game(plan.agent, structure.schedule, shape, feedback=feedback, one_observer=True)
-        # Exact beliefs are cheap enough for float64, which keeps ties tied at any alpha.
-        with in_float64(on_host=True) if exact else in_float32():
+        # Discrete priors are cheap enough for float64, which keeps ties tied at any alpha.
+        with in_float64(on_host=True) if discrete else in_float32():
             found = compiled(_think, game)(
-                replace(plan, float64=exact).params(numbers),
+                replace(plan, float64=discrete).params(numbers),
                 seed_key(structure.experiment.seed),
                 script,
                 meeting,

@@ -25,7 +25,7 @@ from rsa_jax.runner.plan import Numbers, Plan
 from rsa_jax.runner.structure import Structure
 
 #: The check starts with about this many trials in each block, and doubles its runs while in doubt.
-FIRST_TRIALS, MOST_TRIALS = 64, 1024
+FIRST_TRIALS, MOST_TRIALS = 32, 1024
 #: It takes no more runs than have this many trials in all.
 MOST_TRIALS_IN_ALL = 2**15
 #: A shifted choice is learned from, and so shifts later blocks too. About this share passes to the next.
@@ -147,6 +147,7 @@ def _run_counts(plan: Plan) -> list[int]:
 
 def _error(fine: SettingRuns, coarse: SettingRuns) -> float:
     """The largest error of any curve, from as many runs as it takes to tell that from the tolerance."""
+    assert fine.plan.engine is not None
     structure, done, parts = fine.plan.structure, 0, []
     for count in _run_counts(fine.plan):
         runs, done = range(done, count), count
@@ -158,14 +159,14 @@ def _error(fine: SettingRuns, coarse: SettingRuns) -> float:
         if np.isnan(expected).any():
             return math.nan
         parts.append(expected - _expected_curves(structure, coarse.play(runs, played), mask))
-        effects = np.concatenate(parts)
+        effects = fine.plan.engine.error_per_change * np.concatenate(parts)
         for stretch in range(1, effects.shape[-1]):
             effects[..., stretch] += PERSISTENCE * effects[..., stretch - 1]
         size, se = np.abs(effects.mean(axis=0)), np.sqrt(effects.var(axis=0) / max(1, len(effects) - 1))
         if np.isnan(size).any():
             return math.inf
         tolerance = structure.experiment.tolerance
-        if (size + 2 * se).max() < tolerance or (size - 3 * se).max() > tolerance:
+        if (size + se).max() < tolerance or (size - 3 * se).max() > tolerance:
             break
     # The largest of many noisy numbers overstates, by about a standard error.
     return float(np.maximum(size - se, size / 2).max())

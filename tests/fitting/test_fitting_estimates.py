@@ -197,7 +197,7 @@ def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monke
 
 
 def test_an_estimate_that_still_moves_at_the_greatest_effort_is_refused(sampled, monkeypatch):
-    bank_efforts(monkeypatch, 256, 1024)
+    bank_efforts(monkeypatch, 1024, 1024)
     with pytest.warns(RuntimeWarning, match="from 256 to 1,024 still moved alpha"):
         fit = rsa_jax.fit(*sampled, "alpha")
     assert not fit.converged and fit.estimates["low"].isna().all()

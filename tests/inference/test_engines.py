@@ -104,7 +104,9 @@ def test_weighted_bank_scores_and_mirrored_ones_are_standard_normal():
 @pytest.mark.parametrize("uniform", [1e-7, 0.5, 1 - 1e-7])
 def test_resampling_draws_each_sample_as_often_as_its_weight_says(uniform):
     weights = np.random.default_rng(0).lognormal(0, 3, 50_000) * (np.arange(50_000) % 5 < 2)
-    drawn = np.bincount(jax.jit(systematic, static_argnums=1)(weights, 4096, uniform), minlength=len(weights))
+    drawn = np.bincount(
+        jax.jit(systematic, static_argnums=3)(weights, 4096, uniform, 5000)[:4096], minlength=len(weights)
+    )
     assert not drawn[weights == 0].any() and np.abs(drawn - 4096 * weights / weights.sum()).max() < 1.1
 
 

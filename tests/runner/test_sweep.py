@@ -14,7 +14,7 @@ from support import COMMAND, ROOT, close, command, study
 
 import rsa_jax
 from rsa_jax.results.folder import OutputFolder
-from rsa_jax.runner import job, kernels
+from rsa_jax.runner import batches, job
 
 GRID = {"alpha": [1, 4, 16, 64], "discount": [0.6, 1]}
 LONG = [
@@ -52,8 +52,10 @@ def test_a_setting_alone_is_the_same_and_cuts_change_nothing(small_shards):
 
 
 def test_a_numeric_grid_compiles_once(monkeypatch):
-    traced, play_run = [], kernels.play_run
-    monkeypatch.setattr(kernels, "play_run", lambda *arguments: traced.append(1) or play_run(*arguments))
+    traced, play_run = [], batches.play_run
+    monkeypatch.setattr(
+        batches, "play_run", lambda *given, **named: traced.append(1) or play_run(*given, **named)
+    )
     rsa_jax.sweep(
         rsa_jax.load("chai-reduction", blocks=3), {"alpha": "1:1000:90:log", "discount": "0.5:1:50"}, runs=7
     )
