@@ -82,10 +82,9 @@ class Likelihood:
         answer_at = cache(lambda effort: compute(self.with_effort(effort)))
 
         def answer(plan: Plan) -> Answer:
+            # The cheaper one goes first, so that a search can start from it.
             if is_estimated(plan):
-                answer_at(
-                    plan.effort // STEP
-                )  # The cheaper one goes first, so that a search can start from it.
+                answer_at(plan.effort // STEP)
             return answer_at(plan.effort)
 
         return check_effort(

@@ -220,9 +220,8 @@ def log_chances(
         in_context = jax.vmap(partial(choose, precomputed, state), (0, None))
         return jax.vmap(in_context, (None, 0))(jnp.arange(count), jnp.arange(len(world.contexts)))
 
-    return decide(agent.speak, side, len(world.objects)), decide(
-        agent.listen, 1 - side, len(world.utterances)
-    )
+    speaking = decide(agent.speak, side, len(world.objects))
+    return speaking, decide(agent.listen, 1 - side, len(world.utterances))
 
 
 def _again() -> Meeting:

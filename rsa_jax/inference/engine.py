@@ -138,9 +138,6 @@ class Engine(ABC, Generic[P, M, B]):
     has_gradients: ClassVar[bool] = False
     #: Whether runs estimate its numerical error. An engine that is itself a slow check has no such time.
     is_checked: ClassVar[bool] = True
-    #: Its error, as a share of the change from a quarter of the effort: 1 if error falls as the square root
-    #: of the effort, and 1/3 if in proportion.
-    error_per_change: ClassVar[float] = 1.0
     #: Whether it heeds `samples_in_use`, which spares that estimate a second compilation.
     can_thin: ClassVar[bool] = False
     #: Whether simulations take the commonest first choices from a table that is worked out on large banks.

@@ -70,8 +70,6 @@ class Tempering(NamedTuple):
 @dataclass(frozen=True)
 class Particles(Sampled):
     can_thin = True
-    # Its error mostly falls in proportion to the effort, but more slowly near a tie.
-    error_per_change = 0.5
 
     def serves(self, partner_share: float) -> bool:
         return not self.sites.discrete

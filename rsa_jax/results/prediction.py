@@ -133,13 +133,9 @@ def _checked_answer(structure: Structure, script: Script, meeting: Meeting) -> _
         if fine.ess < LEAST_ESS:
             return math.inf
         coarse = answer(quarter)
+        changes = fine.speaking - coarse.speaking, fine.listening - coarse.listening
         # Noise halves at four times the effort.
-        return (
-            max(
-                np.abs(fine.speaking - coarse.speaking).max(), np.abs(fine.listening - coarse.listening).max()
-            )
-            / 2
-        )
+        return max(np.abs(each).max() for each in changes) / 2
 
     def check(engines: Mapping[str, type[Engine] | str]) -> Checked[_Answer]:
         (plan,), _ = make_plans(

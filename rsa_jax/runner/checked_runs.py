@@ -32,6 +32,9 @@ MOST_TRIALS_IN_ALL = 2**15
 PERSISTENCE = 0.6
 #: Where the typical run's beliefs rest on fewer effective lexicons, a quarter of them tells nothing.
 LEAST_ESS = 4
+#: Up to this many, error falls as the square root of the effort, and so equals the change from a quarter of
+#: it. With more it comes to fall in proportion, which makes it a third; we count at least half.
+AMPLE_ESS = 32
 
 
 @dataclass
@@ -147,19 +150,19 @@ def _run_counts(plan: Plan) -> list[int]:
 
 def _error(fine: SettingRuns, coarse: SettingRuns) -> float:
     """The largest error of any curve, from as many runs as it takes to tell that from the tolerance."""
-    assert fine.plan.engine is not None
     structure, done, parts = fine.plan.structure, 0, []
     for count in _run_counts(fine.plan):
         runs, done = range(done, count), count
         played = _sliced(fine.first(count), runs)
-        if is_automatic(fine.plan) and np.median(played.ess) < LEAST_ESS:
+        ess = float(np.median(played.ess))
+        if is_automatic(fine.plan) and ess < LEAST_ESS:
             return math.inf
         mask = _played_trials(structure, runs)
         expected = _expected_curves(structure, played, mask)
         if np.isnan(expected).any():
             return math.nan
         parts.append(expected - _expected_curves(structure, coarse.play(runs, played), mask))
-        effects = fine.plan.engine.error_per_change * np.concatenate(parts)
+        effects = np.concatenate(parts) * np.clip(AMPLE_ESS / max(ess, 1), 0.5, 1)
         for stretch in range(1, effects.shape[-1]):
             effects[..., stretch] += PERSISTENCE * effects[..., stretch - 1]
         size, se = np.abs(effects.mean(axis=0)), np.sqrt(effects.var(axis=0) / max(1, len(effects) - 1))

@@ -5,7 +5,8 @@ lexicons as its share of the pairs deserves.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import jax
@@ -19,11 +20,12 @@ from rsa_jax.game.agents import AgentState, Reasoner
 from rsa_jax.game.compiling import compiled
 from rsa_jax.game.loop import Game
 from rsa_jax.game.opening import ROOT, UNLISTED, Opening
-from rsa_jax.game.state_table import Chances, Flow, Spread, StateTable, in_calls, log_chances
+from rsa_jax.game.state_table import Chances, Flow, Merging, Spread, StateTable, in_calls, log_chances
 from rsa_jax.inference.bank import Bank
 from rsa_jax.inference.engine import MemoryShape, Pooling
 from rsa_jax.inference.streamed_bank import Chunks, StreamedBank
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.symmetry import Relabellings, Symmetries
 from rsa_jax.runner.plan import Plan
 
 CHUNK_SIZE = 2**12
@@ -32,12 +34,14 @@ MOST_FACTOR, LEAST_FACTOR = 1024, 4
 #: Chances that no alpha sharpens need this share of the lexicons.
 BLUNT_SHARE = 1 / 16
 STATES_AT_ONCE = 32
-#: Histories that are rarer than this are left out.
-LEAST_CHANCE = 2**-10
+#: Rarer histories are left out: by the first chance up to this effort, and by the second above it.
+LOW_EFFORT, LEAST_CHANCES = 2**12, (2**-10, 2**-12)
 #: Every table has this many nodes, so that all settings share a kernel.
-NODES = 2048
+NODES = 4096
 #: Where a trial has more outcomes, pairs part ways at once.
 MOST_OUTCOMES = 256
+#: The latest ones are kept for a setting's other shards, and for calls with another seed or number of runs.
+KEPT_OPENINGS = 8
 
 #: For each node, the one whose history is the same but for the names of words; −1 if that is not listed.
 Images = Int[np.ndarray, "node renaming"]
@@ -68,45 +72,64 @@ def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | 
     model = engine.theory, structure.unpooled_sites, dyad, Pooling.NONE
     # The table only counts observations, for which the smallest bank will do.
     counting = Game(Reasoner(Bank(*model, 2)), structure.schedule, dyad, feedback=experiment.feedback)
-    # A game shows the objects in an order of its own, so only words can be renamed.
-    of_words = (symmetries.table.objects == np.arange(len(structure.world.objects))).all(axis=1)
     finder = _Finder(
+        counting=counting,
         game=replace(counting, agent=Reasoner(StreamedBank(*model, CHUNK_SIZE))),
+        merging=plan.merging,
+        symmetries=symmetries,
+        effort=plan.effort,
+        with_moments=isinstance(engine, Bank)
+        and engine.pooling is Pooling.PARTIAL
+        and not engine.theory.fades,
+        numbers=tuple((name, np.asarray(value).tobytes()) for name, value in params.items()),
         params=params,
         spread=spread,
-        effort=plan.effort,
-        words=symmetries.table.words[of_words],
-        utterances=symmetries.table.utterances[of_words],
     )
-    nodes = _listed(finder.explore(StateTable(counting, params, plan.merging)))
+    return _found_by(finder)
+
+
+@lru_cache(KEPT_OPENINGS)
+def _found_by(finder: "_Finder") -> Opening:
+    nodes = _listed(finder.explore(StateTable(finder.counting, finder.params, finder.merging)))
     children = np.where(nodes.children < 0, UNLISTED, ROOT + nodes.children).astype(np.int32)
-    sends_messages = (
-        isinstance(engine, Bank) and engine.pooling is Pooling.PARTIAL and not engine.theory.fades
+    opening = Opening(
+        *finder.chances(nodes), children, *(finder.moments(nodes) if finder.with_moments else ())
     )
-    opening = Opening(*finder.chances(nodes), children, *(finder.moments(nodes) if sends_messages else ()))
     rows = ROOT, NODES - ROOT - len(children)
     return jax.tree.map(lambda each: np.pad(each, [rows, *[(0, 0)] * (each.ndim - 1)]), opening)
 
 
 @dataclass(frozen=True)
 class _Finder:
+    """All that an opening depends on. No seed is among it."""
+
+    counting: Game
     game: Game
-    params: Params
-    spread: Spread
+    merging: Merging
+    symmetries: Symmetries
     effort: int
-    #: What each renaming makes of each word, and of each utterance.
-    words: Int[np.ndarray, "renaming word"]
-    utterances: Int[np.ndarray, "renaming utterance"]
+    with_moments: bool
+    #: `params` in a form that can be hashed.
+    numbers: tuple[tuple[str, bytes], ...]
+    params: Params = field(compare=False)
+    spread: Spread = field(compare=False)
+
+    @cached_property
+    def renamings(self) -> Relabellings:
+        """A game shows the objects in an order of its own, so only words can be renamed."""
+        table = self.symmetries.table
+        of_words = (table.objects == np.arange(table.objects.shape[1])).all(axis=1)
+        return Relabellings(*(each[of_words] for each in table))
 
     def explore(self, table: StateTable) -> Iterator[Nodes]:
         """The common states before each trial and after the last, each numbered within its own trial."""
-        flow, images = Flow(table), np.zeros((1, len(self.words)), int)
+        flow, images = Flow(table), np.zeros((1, len(self.renamings.words)), int)
         for _ in range(self.game.schedule.trials):
             states, side = table.states, np.full(len(table), table.side)
             chances = self._rough_chances(states, side, images)
             doubt = np.sqrt(1 - chances.speaking.max(axis=-1)) + BLUNT_SHARE
             stake = (flow.scenes * doubt).sum(axis=(1, 2))
-            children = flow.advance(chances, LEAST_CHANCE)
+            children = flow.advance(chances, LEAST_CHANCES[self.effort > LOW_EFFORT])
             yield Nodes(states, side, stake, children, images)
             if children.max() < 0:
                 return
@@ -124,8 +147,8 @@ class _Finder:
         chunks = self._chunks(nodes.stake) * (nodes.side < 0)
         means, products = self._each(_moments, nodes.states, chunks)
         return (
-            _pooled(means, nodes.images, chunks, self.words, axes=(2,)).astype(np.float32),
-            _pooled(products, nodes.images, chunks, self.words, axes=(2, 4)).astype(np.float32),
+            _pooled(means, nodes.images, chunks, self.renamings.words, axes=(2,)).astype(np.float32),
+            _pooled(products, nodes.images, chunks, self.renamings.words, axes=(2, 4)).astype(np.float32),
         )
 
     def _rough_chances(self, states: AgentState, side: np.ndarray, images: Images) -> Chances:
@@ -136,7 +159,7 @@ class _Finder:
         )
         mean = self._pooled_chances(jax.tree.map(lambda a, b: (a + b) / 2, one, other), images, chunks)
         noise = np.ptp(one.speaking - other.speaking, axis=-1, keepdims=True) / 4
-        noise = _pooled(noise, images, chunks, self.words, axes=())
+        noise = _pooled(noise, images, chunks, self.renamings.words, axes=())
         return Chances(softmax(mean.speaking / (1 + noise), axis=-1), softmax(mean.listening, axis=-1))
 
     def _chunks(self, stake: np.ndarray) -> Int[np.ndarray, " node"]:
@@ -163,14 +186,14 @@ class _Finder:
 
     def _pooled_chances(self, logs: Chances, images: Images, weights: np.ndarray) -> Chances:
         return Chances(
-            _pooled(logs.speaking, images, weights, self.utterances, axes=(3,)),
-            _pooled(logs.listening, images, weights, self.utterances, axes=(2,)),
+            _pooled(logs.speaking, images, weights, self.renamings.utterances, axes=(3,)),
+            _pooled(logs.listening, images, weights, self.renamings.utterances, axes=(2,)),
         )
 
     def _images_of_children(self, children: np.ndarray, images: Images) -> Images:
         """A child's image is where the renamed edge leads from its parent's image."""
-        found = np.full((children.max() + 1, len(self.words)), -1)
-        for own, image, renaming in zip(found.T, images.T, self.utterances, strict=True):
+        found = np.full((children.max() + 1, len(self.renamings.words)), -1)
+        for own, image, renaming in zip(found.T, images.T, self.renamings.utterances, strict=True):
             reached = children[image].take(renaming, axis=3)
             known = (children >= 0) & (reached >= 0) & (image >= 0)[:, None, None, None, None]
             own[children[known]] = reached[known]

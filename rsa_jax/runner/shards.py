@@ -83,9 +83,10 @@ def compute(shard: Shard, devices: Devices) -> Computed:
             played = played._replace(trials=played.trials._replace(speaking=None, listening=None))
         if not checked.within_tolerance:
             status[:] = checked.complaint
-    script = structure.script(np.array(runs))
+    run_numbers = np.arange(runs.start, runs.stop)
+    script = structure.script(run_numbers)
     if shard.driver is Driver.STATE_TABLE:
-        played = _by_states(shard, np.array(runs), devices)
+        played = _by_states(shard, run_numbers, devices)
     elif not plan.effort:
         shape = call_shape(plan, *shard.full, devices)
         played = play_runs(plan, shard.numbers, script, runs, shape, devices, progress=shard.size)

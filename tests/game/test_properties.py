@@ -150,7 +150,12 @@ def test_a_whole_run_under_jit_and_vmap_is_the_simulated_one():
 
 @pytest.mark.parametrize(
     ("name", "changes"),
-    [("community", {}), ("community", {"partner_sd": 0.3}), ("chai-network", {}), ("tangrams", {})],
+    [
+        ("community", {"effort": 4096}),
+        ("community", {"partner_sd": 0.3, "effort": 4096}),
+        ("chai-network", {}),
+        ("tangrams", {"effort": 256}),
+    ],
 )
 def test_kernels_lower_for_gpus_and_tpus(name, changes):
     game, params, script = rsa_jax.assemble(rsa_jax.load(name, **changes))

@@ -58,13 +58,13 @@ def test_exact_beliefs_have_no_numerical_error():
 
 def test_a_noisy_setting_is_raised_whatever_the_number_of_runs(monkeypatch):
     bank_efforts(monkeypatch, 1024, 2**16)
-    loose = rsa_jax.load(NOISY, tolerance=0.1)
+    loose = rsa_jax.load(NOISY, tolerance=0.06)
     few = rsa_jax.simulate(loose, runs=3)
     monkeypatch.setattr(job, "SHARD_TRIALS", 16 * 4 * 40)
     many = rsa_jax.simulate(loose, runs=80)
     columns = ["effort", "numerical_error"]
     pd.testing.assert_frame_equal(few.diagnostics[columns], many.diagnostics[columns])
-    assert few.diagnostics["effort"].item() > 1024 and few.diagnostics["numerical_error"].item() <= 0.1
+    assert few.diagnostics["effort"].item() > 1024 and few.diagnostics["numerical_error"].item() <= 0.06
     pd.testing.assert_frame_equal(few.trials, many.trials.query("run <= 3"))
 
 
