@@ -56,11 +56,8 @@ def level_shares(sites: Sites, params: Params) -> Float[Array, " level"]:
 
 
 def lexicons_of(sites: Sites, params: Params, scores: StandardScores) -> Float[Array, "word object lexicon"]:
-    """StandardScores that are N(0, I) give one partner's lexicon its prior."""
-    prior, shares = sites.prior, level_shares(sites, params)
-    if isinstance(prior, Gaussian):  # `vmap` would put the lexicons first, and XLA transpose them back.
-        sd = jnp.sum(shares * jnp.array(prior.scales(params)))
-        return prior.mean(sites.world, params)[..., None] + sd * scores.reshape(*sites.world.shape, -1)
+    """Scores that are N(0, I) give one partner's lexicon its prior."""
+    shares = level_shares(sites, params)
 
     def lexicon(score: Array) -> Array:
         values = {site.name: shares[site.level] * score.reshape(site.shape) for site in sites.sites}

@@ -1,7 +1,5 @@
 """Log probabilities that stay finite, with finite gradients, where a probability is exactly 0."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -28,23 +26,12 @@ def from_best(log_values: Array, axis: int) -> Array:
     return floored(log_values) - floored(jax.lax.stop_gradient(log_values).max(axis, keepdims=True))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
 def normalised(log_values: Array, axis: int) -> Array:
     """`log_softmax` that stays finite. Options that are all impossible come out equally likely."""
     shifted = from_best(log_values, axis)
     # The `where` changes no value. It keeps `exp` out of the CPU's kernel for sums, which does it slowly.
-    return floored(shifted - jnp.log(_sum(jnp.where(shifted < IMPOSSIBLE, 0.0, jnp.exp(shifted)), axis)))
-
-
-@normalised.defjvp
-def _normalised_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """Samplers spend most of their time here, and this has half the steps of the derived rule."""
-    shifted = from_best(primals[0], axis)
-    values = jnp.exp(shifted)
-    total = _sum(values, axis)
-    result = floored(shifted - jnp.log(total))
-    change = tangents[0] - _sum(values * tangents[0], axis) * (1 / total)
-    return result, jnp.where(result < IMPOSSIBLE, 0.0, change)
+    values = jnp.where(shifted < IMPOSSIBLE, 0.0, jnp.exp(shifted))
+    return floored(shifted - jnp.log(values.sum(axis, keepdims=True)))
 
 
 def with_ties_kept(values: Array) -> Array:
@@ -56,15 +43,8 @@ def with_ties_kept(values: Array) -> Array:
 
 
 def squared_norms(vectors: Array) -> Array:
-    """Over the first axis. On a CPU, this product is several times faster than a sum of squares."""
-    return dot(jnp.ones(len(vectors), vectors.dtype), jnp.square(vectors))
-
-
-def _sum(values: Array, axis: int) -> Array:
-    """XLA sums a very short leading axis fastest as plain additions."""
-    if values.shape[axis] > 8:
-        return values.sum(axis, keepdims=True)
-    return sum(jnp.split(values, values.shape[axis], axis), jnp.zeros((), values.dtype))
+    """Over the first axis."""
+    return jnp.square(vectors).sum(axis=0)
 
 
 def along(values: ArrayLike, axis: int, like: Array) -> Array:

@@ -34,23 +34,10 @@ def logit_of_product(lexicon: Lexicon, world: World, params: Params) -> LogFit:
     return conjoin(lexicon, world, _logit_of_both)
 
 
-@jax.custom_jvp
 def _logit_of_both(a: Array, b: Array) -> Array:
-    return _logit_and_slopes(a, b)[0]
-
-
-def _logit_and_slopes(a: Array, b: Array) -> tuple[Array, Array, Array]:
     # 1 / (σ(a) σ(b)) − 1 = e^−a + e^−b + e^−(a+b), which neither overflows nor cancels.
-    least = jnp.minimum(jnp.minimum(a, b), a + b)
-    first, second, both = jnp.exp(least - a), jnp.exp(least - b), jnp.exp(least - a - b)
-    total = first + second + both
-    return least - jnp.log(total), (first + both) / total, (second + both) / total
-
-
-@_logit_of_both.defjvp
-def _logit_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    logit, by_a, by_b = _logit_and_slopes(*primals)
-    return logit, by_a * tangents[0] + by_b * tangents[1]
+    least = jax.lax.stop_gradient(jnp.minimum(jnp.minimum(a, b), a + b))
+    return least - jnp.log(jnp.exp(least - a) + jnp.exp(least - b) + jnp.exp(least - a - b))
 
 
 def conjoin(meanings: Lexicon, world: World, both: Callable[[Array, Array], Array]) -> LogFit:

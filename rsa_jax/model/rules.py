@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from rsa_jax.experiment.world import World
-from rsa_jax.model.logspace import LOG_ZERO, dot, from_best, safe_log
+from rsa_jax.model.logspace import LOG_ZERO, from_best, safe_log
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.recursion import Table
 
@@ -128,8 +128,7 @@ def context_prior(world: World, context: ArrayLike) -> Float[Array, " object"]:
 
 
 def cumulative(probabilities: Float[Array, "*batch option"]) -> Float[Array, "*batch option"]:
-    # A product with a triangle is much faster than cumsum over a short axis.
-    return dot(probabilities, jnp.tri(probabilities.shape[-1], dtype=probabilities.dtype).T)
+    return jnp.cumsum(probabilities, axis=-1)
 
 
 def pick(cumulative: Float[Array, " option"], uniform: Array) -> Array:

@@ -120,7 +120,7 @@ def test_batched_loops_give_what_plain_ones_do():
     close(in_chunks(lambda some: some.sum(axis=0), 2, jnp.asarray(values)), values.sum(axis=0), 0)
 
 
-def test_written_gradients_are_the_derived_ones():
+def test_the_stable_forms_have_the_gradients_of_the_plain_ones():
     world = Job(rsa_jax.load("community")).structures[0].world
     lexicon = np.random.default_rng(0).normal(0, 2, world.shape)
 
