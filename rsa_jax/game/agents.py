@@ -11,8 +11,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 
 from rsa_jax.experiment.world import World
-from rsa_jax.inference.bank import Bank, BankTables, KnownMoments
-from rsa_jax.inference.engine import Engine, Meeting, MemoryShape, ParamsOnly, Pooling, Precomputed
+from rsa_jax.inference.engine import (
+    Engine,
+    KnownMoments,
+    Meeting,
+    MemoryShape,
+    ParamsOnly,
+    Pooling,
+    Precomputed,
+)
 from rsa_jax.inference.per_agent_lexicons import PerAgentLexicons
 from rsa_jax.inference.shared_lexicons import PartnerRecord, SharedLexicons
 from rsa_jax.model.logspace import LOG_ZERO, floored, safe_log, with_ties_kept
@@ -78,10 +85,9 @@ class Reasoner:
         return state._replace(knowledge=self.engine.end_episode(precomputed, state.knowledge))
 
     def end_episode_knowing(
-        self, precomputed: BankTables, state: AgentState, known: KnownMoments
+        self, precomputed: Precomputed, state: AgentState, known: KnownMoments
     ) -> AgentState:
-        """The same for a bank, given what it should conclude about its partner."""
-        assert isinstance(self.engine, Bank)
+        """The same for an engine that `takes_known_moments`."""
         if self.symmetries is not None:
             table = self.symmetries.table
             words, objects = (
@@ -89,7 +95,7 @@ class Reasoner:
             )
             cells = jnp.ix_(words, objects), jnp.ix_(words, objects, words, objects)
             known = known._replace(mean=known.mean[cells[0]], products=known.products[cells[1]])
-        return state._replace(knowledge=self.engine.end_episode(precomputed, state.knowledge, known))
+        return state._replace(knowledge=self.engine.end_episode_knowing(precomputed, state.knowledge, known))
 
     def speak(
         self, precomputed: Precomputed, state: AgentState, target: Array, context: Array

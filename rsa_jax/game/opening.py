@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from rsa_jax.game.schedule import Trial
 from rsa_jax.game.trial import KnownChances, Outcome
-from rsa_jax.inference.bank import KnownMoments
+from rsa_jax.inference.engine import KnownMoments
 
 #: The node of every pair whose history the table lacks, and that of a pair about to begin.
 UNLISTED, ROOT = 0, 1

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from rsa_jax.inference.engine import Cost, Meeting, Pooling, Sharing
+from rsa_jax.inference.engine import Cost, KnownMoments, Meeting, Pooling, Sharing
 from rsa_jax.inference.linear_algebra import inverse, shortfall
 from rsa_jax.inference.noise import (
     FEW_DIMENSIONS,
@@ -40,14 +40,6 @@ class BankFeatures(NamedTuple):
     features: Float[Array, "feature lexicon"]
     #: The share of the variance at each level.
     variances: Float[Array, " level"]
-
-
-class KnownMoments(NamedTuple):
-    """Of a first partner's standard scores, worked out on far more lexicons than an agent's bank has."""
-
-    apply: Array
-    mean: Float[Array, "word object"]
-    products: Float[Array, "word object word object"]
 
 
 BankTables = SharedTables[BankFeatures]
@@ -83,6 +75,10 @@ class Bank(SharedLexicons[BankFeatures]):
     @property
     def sharing(self) -> Sharing:
         return Sharing.RELABELLED
+
+    @property
+    def takes_known_moments(self) -> bool:
+        return self.pooling is Pooling.PARTIAL and not self.theory.fades
 
     @property
     def pools(self) -> bool:
@@ -142,8 +138,11 @@ class Bank(SharedLexicons[BankFeatures]):
         chances = self.memory_shape.community_prior(memory.communities[slot])
         return jax.nn.log_softmax(log_ratios, axis=1) + safe_log(chances)[:, None]
 
-    def end_episode(
-        self, precomputed: BankTables, belief: CountBelief, known: KnownMoments | None = None
+    def end_episode(self, precomputed: BankTables, belief: CountBelief) -> CountMemory:
+        return self.end_episode_knowing(precomputed, belief, None)
+
+    def end_episode_knowing(
+        self, precomputed: BankTables, belief: CountBelief, known: KnownMoments | None
     ) -> CountMemory:
         ess = effective_size(belief.log_weights)
         memory = belief.memory._replace(ess=typical_size(belief.memory.ess, ess, self.memory_shape.episodes))

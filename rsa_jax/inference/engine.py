@@ -62,6 +62,14 @@ class Meeting(NamedTuple):
     community: Array
 
 
+class KnownMoments(NamedTuple):
+    """Of a first partner's standard scores, worked out on far more lexicons than an agent's bank has."""
+
+    apply: Array
+    mean: Float[Array, "word object"]
+    products: Float[Array, "word object word object"]
+
+
 class Pooling(Enum):
     """What an agent's partners have in common."""
 
@@ -174,6 +182,11 @@ class Engine(ABC, Generic[P, M, B]):
     def sharing(self) -> Sharing:
         return Sharing.NO_ONE
 
+    @property
+    def takes_known_moments(self) -> bool:
+        """Whether it has `end_episode_knowing`."""
+        return False
+
     def samples_in_use(self, params: Params) -> Array:
         return jnp.asarray(params.get(SAMPLE_SHARE, 1) * self.effort).astype(jnp.int32)
 
@@ -209,3 +222,7 @@ class Engine(ABC, Generic[P, M, B]):
 
     @abstractmethod
     def end_episode(self, precomputed: P, belief: B) -> M: ...
+
+    def end_episode_knowing(self, precomputed: P, belief: B, known: KnownMoments) -> M:
+        """The same, given what the opening says that it should conclude about its first partner."""
+        raise NotImplementedError

@@ -125,7 +125,11 @@ def batch_multiple(plan: Plan) -> int:
 
 def _runs_per_bank(game: Game) -> int:
     """Neighbouring runs share their banks. A run with many pairs has enough of its own to share them."""
-    return max(1, PAIRS_PER_BANK // game.pairs_at_once**2)
+    return power_of_two_within(PAIRS_PER_BANK // game.pairs_at_once**2)
+
+
+def power_of_two_within(most: int) -> int:
+    return 2 ** (max(1, most).bit_length() - 1)
 
 
 def _run_axes(script: Script) -> PyTree:

@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float
 from rsa_jax.game.opening import Opening
 from rsa_jax.game.run import Run
 from rsa_jax.game.script import OPEN
-from rsa_jax.runner.batches import batch_multiple, call_shape, play_runs
+from rsa_jax.runner.batches import batch_multiple, call_shape, play_runs, power_of_two_within
 from rsa_jax.runner.devices import Devices, in_float32
 from rsa_jax.runner.effort import Checked, check_effort, is_automatic
 from rsa_jax.runner.opening import find_opening
@@ -53,7 +53,7 @@ class SettingRuns:
         """At least this many runs."""
         known = 0 if self._first is None else self._first.ess.shape[-1]
         if self._first is None or known < count:
-            multiple = batch_multiple(self.plan) if is_automatic(self.plan) else 1
+            multiple = min(self.width, batch_multiple(self.plan)) if is_automatic(self.plan) else 1
             more = self.play(range(known, -(-count // multiple) * multiple))
             self._first = more if self._first is None else _joined(self._first, more)
         return self._first
@@ -132,7 +132,11 @@ def choose_effort(
 
 
 def _width(plan: Plan, asked: int) -> int:
-    return max(asked, _run_counts(plan)[0], batch_multiple(plan)) if is_automatic(plan) else asked
+    """The check may play more runs than were asked for. A power of two never straddles two banks."""
+    if not is_automatic(plan):
+        return asked
+    width = max(asked, _run_counts(plan)[0])
+    return max(width, min(batch_multiple(plan), power_of_two_within(2 * width - 1)))
 
 
 def _run_counts(plan: Plan) -> list[int]:
@@ -140,7 +144,7 @@ def _run_counts(plan: Plan) -> list[int]:
     structure = plan.structure
     per_block = structure.pairs_per_episode * structure.schedule.block_size
     most = max(1, min(MOST_TRIALS // per_block, MOST_TRIALS_IN_ALL // structure.trials_per_run))
-    multiple = batch_multiple(plan)
+    multiple = min(batch_multiple(plan), power_of_two_within(most))
     counts = [multiple * math.ceil(min(most, FIRST_TRIALS / per_block) / multiple)]
     while 2 * counts[-1] <= most:
         counts.append(2 * counts[-1])

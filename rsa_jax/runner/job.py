@@ -16,7 +16,7 @@ from rsa_jax.game.script import Script
 from rsa_jax.game.state_table import most_states
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.inference.shared_lexicons import SharedLexicons
-from rsa_jax.runner.batches import WORK_PER_SECOND, batch_multiple
+from rsa_jax.runner.batches import WORK_PER_SECOND, batch_multiple, power_of_two_within
 from rsa_jax.runner.checked_runs import choose_effort
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.effort import is_automatic
@@ -96,9 +96,7 @@ class Job:
         # Three shards would leave one of two cores idle half the time.
         runs = min(self.runs, multiple * -(-self.runs // (multiple * (4 if pieces == 3 else pieces))))
         # Each setting of a sampled engine finds its own effort.
-        settings = (
-            1 if plan.effort else min(int(total), PAGE, 2 ** (max(1, most // self.runs).bit_length() - 1))
-        )
+        settings = 1 if plan.effort else min(int(total), PAGE, power_of_two_within(most // self.runs))
         for first in range(0, len(rows), settings):
             some = rows[first : first + settings]
             numbers = self.settings.numbers(some)

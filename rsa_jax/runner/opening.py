@@ -78,9 +78,7 @@ def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | 
         merging=plan.merging,
         symmetries=symmetries,
         effort=plan.effort,
-        with_moments=isinstance(engine, Bank)
-        and engine.pooling is Pooling.PARTIAL
-        and not engine.theory.fades,
+        with_moments=engine.takes_known_moments,
         numbers=tuple((name, np.asarray(value).tobytes()) for name, value in params.items()),
         params=params,
         spread=spread,
