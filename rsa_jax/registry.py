@@ -22,7 +22,7 @@ ENGINES: dict[str, Any] = {
 class PriorEntry(NamedTuple):
     """A subclass of `Prior`, with what must be known of it to check an experiment."""
 
-    model: Any
+    prior: Any
     #: The kind of meanings that its lexicons hold.
     meanings: str
     #: The keys of an experiment that it reads. Those that are not traced numbers go to its constructor.
@@ -31,8 +31,9 @@ class PriorEntry(NamedTuple):
     poolings: tuple[str, ...] = ("none", "complete")
     #: The least and the greatest `bias`, given the experiment and its number of objects.
     bias_range: Callable[[Any, int], tuple[float, float]] = lambda experiment, objects: (-1e3, 1e3)
-    #: If it is discrete, how many rows a word can have in a lexicon, given the same.
-    rows_per_word: Callable[[Any, int], int] | None = None
+    #: If it is discrete, how many meanings one word can have, given the same. An oversized world is then
+    #: refused before JAX loads.
+    meanings_per_word: Callable[[Any, int], int] | None = None
 
 
 def _binned_bias_range(experiment: Any, objects: int) -> tuple[float, float]:
@@ -46,7 +47,9 @@ PRIORS: dict[str, PriorEntry] = {
         "graded",
         ("bias", "fits", "pooling"),
         bias_range=_binned_bias_range,
-        rows_per_word=lambda experiment, objects: len(experiment.fits) ** (1 if objects == 2 else objects),
+        meanings_per_word=lambda experiment, objects: (
+            len(experiment.fits) ** (1 if objects == 2 else objects)
+        ),
     ),
     "beta": PriorEntry(
         "rsa_jax.model.priors:BetaFits",
@@ -62,14 +65,14 @@ PRIORS: dict[str, PriorEntry] = {
         "boolean",
         ("bias", "pooling"),
         bias_range=lambda experiment, objects: (-1 / objects, 1 - 1 / objects),
-        rows_per_word=lambda experiment, objects: objects,
+        meanings_per_word=lambda experiment, objects: objects,
     ),
     "hierarchical": PriorEntry(
         "rsa_jax.model.priors:Hierarchical",
         "boolean",
         ("pooling",),
         poolings=("none", "partial", "complete"),
-        rows_per_word=lambda experiment, objects: objects,
+        meanings_per_word=lambda experiment, objects: objects,
     ),
 }
 

@@ -142,12 +142,13 @@ def _report_numerical_error(result: "Result") -> None:
     larger = errors[errors > largest_se]
     if len(larger):
         which = f"in {len(larger):,} settings, up to" if result.experiment.grid else "about"
-        remedy = "lower tolerance" if result.experiment.effort is None else "raise effort"
+        is_set = result.experiment.effort is not None or "effort" in result.experiment.grid
+        remedy = "raise effort" if is_set else "a lower tolerance would shrink it"
         print(f"the numerical error ({which} {larger.max():.3f}) exceeds the standard errors; {remedy}")
 
 
 def _wide(summary: Any) -> str:
-    """The curves side by side, then the measures that have few values, each as mean ± se."""
+    """The curves side by side, then the other measures' last values, each as mean ± se."""
     cells = summary["mean"].map("{:.3f}".format) + summary["se"].map(
         lambda se: f" ± {se:.3f}" if se > 0 else " ± 0    " if se == 0 else ""
     )
@@ -156,7 +157,8 @@ def _wide(summary: Any) -> str:
     curves = table[main].pivot(index=["episode", "block"], columns="measure", values="value")[
         ["length", "accuracy"]
     ]
-    rest = table[~main].groupby("measure", sort=False).tail(3 if table["episode"].max() <= 3 else 1)
-    rest = rest.drop_duplicates(["measure", "episode"], keep="last")[["measure", "episode", "value"]]
+    rest = table[~main].drop_duplicates(["measure", "episode"], keep="last")
+    rest = rest.groupby("measure", sort=False).tail(3 if table["episode"].max() <= 3 else 1)
+    rest = rest[["measure", "episode", "block", "value"]]
     text = curves.reset_index().to_string(index=False, max_rows=24)
     return f"\n{text}\n\n{rest.to_string(index=False)}\n" if len(rest) else f"\n{text}\n"

@@ -8,7 +8,7 @@ import numpy as np
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.building import build_society, build_world, episode_shape, one_each, stage
-from rsa_jax.experiment.schema import SDS, TRACED, DesignRow, Experiment, Variation, is_code
+from rsa_jax.experiment.schema import TRACED, DesignRow, Experiment, Variation, is_code
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.topologies import TOPOLOGIES, topology_of
 from rsa_jax.experiment.world import World
@@ -49,13 +49,13 @@ def value_range(experiment: Experiment, name: str) -> tuple[float, float]:
     if name == "bias" and experiment.prior_entry:
         objects = experiment.objects if isinstance(experiment.objects, int) else len(experiment.objects)
         return experiment.prior_entry.bias_range(experiment, objects)
-    if name == "bias":
-        return -1e3, 1e3
-    if name in ("epsilon", "discount") or (name == "cost_weight" and experiment.weights == "tradeoff"):
+    if name == "cost_weight" and experiment.weights == "tradeoff":
         return 0.0, 1.0
-    if name in SDS:
-        return 0.0, 1e3
-    return (0.0, 1e7) if name in TRACED or name in REINFORCEMENT_PARAMETERS else (-1e30, 1e30)
+    if name not in TRACED:
+        return (0.0, 1e7) if name in REINFORCEMENT_PARAMETERS else (-1e30, 1e30)
+    bounds = Experiment.model_fields[name].metadata
+    low = max([-1e30, *(each.ge for each in bounds if hasattr(each, "ge"))])
+    return float(low), float(min([1e30, *(each.le for each in bounds if hasattr(each, "le"))]))
 
 
 def check_number(experiment: Experiment, name: str, value: Any) -> None:
@@ -69,18 +69,18 @@ def applies(experiment: Experiment, name: str) -> bool:
     if name in TRACED and experiment.has_code:
         return True
     prior = experiment.prior_entry
-    reasoning = {key: bool(prior and key in prior.keys) for each in PRIORS.values() for key in each.keys}
-    reasoning |= {
+    rsa_keys = {key: bool(prior and key in prior.keys) for each in PRIORS.values() for key in each.keys}
+    rsa_keys |= {
         "listener_alpha": experiment.listener == "softmax",
         "conjunction": not experiment.is_code("meanings"),
         "learn_from": experiment.likelihood is None,
     }
-    reasoning |= dict.fromkeys(
+    rsa_keys |= dict.fromkeys(
         ("meanings", "prior", "depth", "alpha", "weights", "imagined_listener", "utility", "listener"), True
     )
-    reasoning |= dict.fromkeys(("likelihood", "epsilon", "inference", "effort", "tolerance"), True)
-    if name in reasoning:
-        return reasoning[name] and experiment.agent == "rsa"
+    rsa_keys |= dict.fromkeys(("likelihood", "epsilon", "inference", "effort", "tolerance"), True)
+    if name in rsa_keys:
+        return rsa_keys[name] and experiment.agent == "rsa"
     if any(name in each.keys for each in TOPOLOGIES.values()):
         return name in topology_of(experiment).keys
     return {
@@ -193,8 +193,8 @@ def _check_prior(experiment: Experiment, prior: PriorEntry, world: World) -> Non
             f"prior {experiment.prior!r} has no {experiment.pooling} pooling; "
             f"it takes {' or '.join(prior.poolings)}"
         )
-    if prior.rows_per_word:
-        world.check_table_size(prior.rows_per_word(experiment, len(world.objects)) ** len(world.words))
+    if prior.meanings_per_word:
+        world.check_table_size(prior.meanings_per_word(experiment, len(world.objects)) ** len(world.words))
 
 
 def _check_variation(experiment: Experiment, name: str, variation: Variation, society: Society) -> None:

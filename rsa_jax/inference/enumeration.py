@@ -21,6 +21,7 @@ from rsa_jax.inference.sites import Site, Sites
 from rsa_jax.inference.weights import LogWeights, effective_size, typical_size
 from rsa_jax.model.logspace import LOG_ZERO, dot, floored, from_best, safe_log
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.priors import PARTNER, POPULATION
 
 ADVICE = "for other hierarchies, make all sites continuous"
 
@@ -44,7 +45,7 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
             raise InputError(
                 f"a prior with discrete sites needs only discrete ones at its lowest level; {ADVICE}"
             )
-        if self.pools and self.sites.levels != {0, 2}:
+        if self.pools and self.sites.levels != {POPULATION, PARTNER}:
             raise InputError(
                 f"above discrete 'partner' sites a prior can have only 'population' sites; {ADVICE}"
             )
@@ -71,7 +72,7 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
 
     @property
     def merges(self) -> bool:
-        return max(self.sites.levels) < 2
+        return max(self.sites.levels) < PARTNER
 
     @cached_property
     def _exact_atoms(self) -> tuple[dict[str, np.ndarray], np.ndarray] | None:
@@ -113,7 +114,9 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
 
         def draw(key: Array) -> dict[str, Array]:
             trace = self.sites.run(params, {}, key)[1]
-            return {site.name: trace[site.name].value for site in self.sites.sites if site.level == 0}
+            return {
+                site.name: trace[site.name].value for site in self.sites.sites if site.level == POPULATION
+            }
 
         return jax.vmap(draw)(jax.random.split(key, self.effort)), jnp.zeros(self.effort)
 

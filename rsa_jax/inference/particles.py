@@ -24,6 +24,7 @@ from rsa_jax.inference.sampled import EvidenceWeights, Latents, SampleBelief, Sa
 from rsa_jax.inference.weights import LogWeights, average, effective_size, thinned
 from rsa_jax.model.logspace import from_best, squared_norms
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.priors import PARTNER
 from rsa_jax.model.rules import Observation
 
 #: Samples are moved when their effective share falls below `ENOUGH`; no step takes it below `LEAST`.
@@ -92,7 +93,7 @@ class Particles(Sampled):
 
     def meet(self, precomputed: ParamsOnly, memory: SampleMemory, meeting: Meeting) -> SampleBelief:
         # Copies part ways as they draw the new partner. Faded evidence must find the samples it ruled out.
-        if self.memory_shape.remembers and self.sites.sizes[2] and not self.theory.fades:
+        if self.memory_shape.remembers and self.sites.sizes[PARTNER] and not self.theory.fades:
             memory = self._resample(precomputed.params, memory)[0]
         return super().meet(precomputed, memory, meeting)
 

@@ -21,7 +21,7 @@ from rsa_jax.inference.per_agent_lexicons import PerAgentLexicons, Sample
 from rsa_jax.inference.weights import LogWeights, average
 from rsa_jax.model.logspace import dot, safe_log, squared_norms
 from rsa_jax.model.meanings import Params
-from rsa_jax.model.priors import NormalLevels
+from rsa_jax.model.priors import COMMUNITY, PARTNER, POPULATION, NormalLevels
 from rsa_jax.model.rules import Observation
 
 Latents = Float[Array, "latent sample"]
@@ -86,7 +86,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
             keys = jax.random.split(key, 2 + communities)
             population = self.sites.draw(params, keys[0])[0]
             groups = jax.vmap(lambda key: self.sites.draw(params, key, population)[1])(keys[2:])
-            unmet = jax.random.normal(keys[1], (partners * self.sites.sizes[2],))
+            unmet = jax.random.normal(keys[1], (partners * self.sites.sizes[PARTNER],))
             return jnp.concatenate([population, groups.ravel(), unmet])
 
         key, own = jax.random.split(key)
@@ -116,7 +116,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
             chances = safe_log(self.memory_shape.community_prior(meeting.community))
             community = jax.random.categorical(community_key, chances, shape=(self.size,))
         if self.standard:
-            partner = mirrored_scores(partner_key, self.sites.sizes[2], self.size)
+            partner = mirrored_scores(partner_key, self.sites.sizes[PARTNER], self.size)
         else:
             draw = jax.vmap(
                 lambda key, *upper: self.sites.draw(precomputed.params, key, *upper)[2], (0, -1, -1), -1
@@ -156,14 +156,13 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
 
     def levels(self, latents: Latents) -> tuple[Array, Array, Array]:
         """The population's latents, the communities' and the partners', the last two stacked."""
-        sizes, communities, samples = (
-            self.sites.sizes,
-            self.memory_shape.imagined_communities,
-            latents.shape[-1],
+        sizes, samples = self.sites.sizes, latents.shape[-1]
+        communities = self.memory_shape.imagined_communities
+        population, groups, partners = jnp.split(
+            latents, [sizes[POPULATION], sizes[POPULATION] + communities * sizes[COMMUNITY]]
         )
-        population, groups, partners = jnp.split(latents, [sizes[0], sizes[0] + communities * sizes[1]])
-        partners = partners.reshape(self.memory_shape.partners, sizes[2], samples)
-        return population, groups.reshape(communities, sizes[1], samples), partners
+        partners = partners.reshape(self.memory_shape.partners, sizes[PARTNER], samples)
+        return population, groups.reshape(communities, sizes[COMMUNITY], samples), partners
 
     def with_samples(
         self, precomputed: ParamsOnly, belief: SampleBelief, memory: SampleMemory

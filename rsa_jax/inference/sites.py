@@ -63,7 +63,7 @@ class Sites:
 
     @property
     def levels(self) -> set[int]:
-        """Those that have a site: 0 for the population, 1 for a community and 2 for a partner."""
+        """Those of `POPULATION`, `COMMUNITY` and `PARTNER` that have a site."""
         return {site.level for site in self.sites}
 
     @property

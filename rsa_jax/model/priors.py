@@ -24,6 +24,7 @@ from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.symmetry import Symmetries, symmetries_of
 
 LEVELS = ("population", "community", "partner")
+POPULATION, COMMUNITY, PARTNER = range(3)
 
 
 class Prior(ABC):
@@ -90,11 +91,11 @@ class Binned(Prior):
 
     def __call__(self, world: World, params: Params) -> Lexicon:
         slope = jnp.arange(len(self.fits)) - (len(self.fits) - 1) / 2
-        direction = np.where(_free_cells(world), 1, -1)[..., None]
+        direction = np.where(_independent_leanings(world), 1, -1)[..., None]
         chances = 1 / len(self.fits) + params["bias"] * direction * slope
-        chances = _without_traces(chances)
+        chances = _without_rounding_residue(chances)
         bins = numpyro.sample(
-            _level(self.pooling), dist.Categorical(chances / chances.sum(-1, keepdims=True))
+            shared_by(self.pooling), dist.Categorical(chances / chances.sum(-1, keepdims=True))
         )
         return _whole_lexicon(jnp.asarray(self.fits)[bins], 1 - jnp.asarray(self.fits)[bins])
 
@@ -114,8 +115,8 @@ class BetaFits(NormalLevels, SymmetricPrior):
     pooling: str
 
     def __call__(self, world: World, params: Params) -> Lexicon:
-        toward = _free_cells(world)
-        score = numpyro.sample(_level(self.pooling), dist.Normal().expand(toward.shape))
+        toward = _independent_leanings(world)
+        score = numpyro.sample(shared_by(self.pooling), dist.Normal().expand(toward.shape))
         log_leaning = log_ndtr(score) / (1 + 5 * params["bias"])
         leaning, other = jnp.exp(log_leaning), -jnp.expm1(log_leaning)
         return _whole_lexicon(jnp.where(toward, leaning, other), jnp.where(toward, other, leaning))
@@ -129,12 +130,12 @@ class Gaussian(NormalLevels, SymmetricPrior):
     """Each real meaning is ±bias plus a normal deviation at each of the three levels."""
 
     #: Where no two partners share anything, one site stands for all three, and samplers move a third as much.
-    pooled: bool = True
+    with_levels: bool = True
 
     def __call__(self, world: World, params: Params) -> Lexicon:
         lexicon = self.mean(world, params)
         for level, sd in zip(LEVELS, self.scales(params), strict=True):
-            if self.pooled or level == "partner":
+            if self.with_levels or level == "partner":
                 lexicon = lexicon + sd * numpyro.sample(level, dist.Normal().expand(world.shape))
         return lexicon
 
@@ -143,12 +144,12 @@ class Gaussian(NormalLevels, SymmetricPrior):
 
     def scales(self, params: Params) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
         population, community, partner = (params[f"{level}_sd"] for level in LEVELS)
-        if self.pooled:
+        if self.with_levels:
             return population, community, partner
         return 0.0, 0.0, (population**2 + community**2 + partner**2) ** 0.5
 
     def without_pooling(self) -> "Gaussian":
-        return Gaussian(pooled=False)
+        return Gaussian(with_levels=False)
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ class Categorical(SymmetricPrior):
     pooling: str
 
     def __call__(self, world: World, params: Params) -> Lexicon:
-        return _one_object_each(world, _level(self.pooling), 1 / len(world.objects) + params["bias"])
+        return _one_object_each(world, shared_by(self.pooling), 1 / len(world.objects) + params["bias"])
 
 
 @dataclass(frozen=True)
@@ -166,13 +167,13 @@ class Hierarchical(Prior):
     """For each word, a ~ Beta(3, 2) and Θ ~ Beta(a, 1 − a); it means its object with chance Θ."""
 
     pooling: str
-    shape: tuple[float, float] = (3.0, 2.0)
+    hyperprior: tuple[float, float] = (3.0, 2.0)
 
     def __call__(self, world: World, params: Params) -> Lexicon:
         if self.pooling != "partial":
             # With nothing shared above the lexicon, a and Θ integrate out to their mean.
-            return _one_object_each(world, _level(self.pooling), self.shape[0] / sum(self.shape))
-        mean = numpyro.sample("population_mean", dist.Beta(*self.shape).expand([len(world.words)]))
+            return _one_object_each(world, shared_by(self.pooling), self.hyperprior[0] / sum(self.hyperprior))
+        mean = numpyro.sample("population_mean", dist.Beta(*self.hyperprior).expand([len(world.words)]))
         return _one_object_each(world, "partner", numpyro.sample("population", dist.Beta(mean, 1 - mean)))
 
     def symmetries(self, world: World, biased: bool) -> Symmetries:
@@ -185,7 +186,7 @@ class Hierarchical(Prior):
             raise InputError(
                 f"partial pooling over {partners} partners is too big to hold; use prior 'gaussian'"
             )
-        means, mean_weights = _beta_nodes(*self.shape, count)
+        means, mean_weights = _beta_nodes(*self.hyperprior, count)
         inner = [_beta_nodes(mean, 1 - mean, count) for mean in means]
         fine = np.concatenate([nodes for nodes, _ in inner])
         weights = np.concatenate([outer * each for outer, (_, each) in zip(mean_weights, inner, strict=True)])
@@ -196,8 +197,8 @@ class Hierarchical(Prior):
         return {"population": nodes[choice]}, (vectors[0] ** 2)[choice].prod(axis=1)
 
 
-def _level(pooling: str) -> str:
-    """Who shares the only site of a prior that has no hierarchy."""
+def shared_by(pooling: str) -> str:
+    """The name of the only site of a prior that has no hierarchy, which says who shares it."""
     return "population" if pooling == "complete" else "partner"
 
 
@@ -207,12 +208,12 @@ def _beta_nodes(a: float, b: float, count: int) -> tuple[np.ndarray, np.ndarray]
     return (nodes + 1) / 2, weights / weights.sum()
 
 
-def _without_traces(chances: Array) -> Array:
+def _without_rounding_residue(chances: Array) -> Array:
     """At the largest bias, rounding must not leave what is ruled out a trace of either sign."""
     return jnp.where(chances < 1e-7, 0.0, chances)
 
 
-def _free_cells(world: World) -> np.ndarray:
+def _independent_leanings(world: World) -> np.ndarray:
     """Whether each independent fit is one that its word leans to. Of two objects, o1's decides both."""
     return world.leaning[:, :1] if len(world.objects) == 2 else world.leaning
 
@@ -224,5 +225,5 @@ def _whole_lexicon(fits: Array, complements: Array) -> Lexicon:
 def _one_object_each(world: World, level: str, chance: Array | float) -> Lexicon:
     leaning = jnp.reshape(chance, (-1, 1))
     chances = jnp.where(world.leaning, leaning, (1 - leaning) / (len(world.objects) - 1))
-    meant = numpyro.sample(level, dist.Categorical(jnp.minimum(_without_traces(chances), 1)))
+    meant = numpyro.sample(level, dist.Categorical(jnp.minimum(_without_rounding_residue(chances), 1)))
     return jnp.eye(len(world.objects))[meant]

@@ -30,9 +30,12 @@ class Checked(NamedTuple, Generic[Answer]):
 
     @property
     def complaint(self) -> str:
+        at = f"at effort {self.plan.effort:,}"
+        if self.error == math.inf:
+            return f"beliefs rest on too few lexicons even {at}; set effort to accept that"
         return (
-            f"the numerical error is still about {self.error:.2g} at effort {self.plan.effort:,}; "
-            "raise tolerance, or set effort, to accept that"
+            f"the numerical error is still about {self.error:.2g} {at}, and no greater effort that we try "
+            "would bring it within the tolerance; raise tolerance, or set effort, to accept that"
         )
 
 

@@ -17,7 +17,7 @@ from rsa_jax.game.loop import Game
 from rsa_jax.game.state_table import Merging
 from rsa_jax.inference.engine import SAMPLE_SHARE, Cost, Engine, Pooling, Sharing
 from rsa_jax.inference.shared_lexicons import SharedLexicons
-from rsa_jax.model.priors import NormalLevels
+from rsa_jax.model.priors import COMMUNITY, PARTNER, POPULATION, NormalLevels
 from rsa_jax.registry import ENGINES, resolve
 from rsa_jax.runner.structure import Structure
 from rsa_jax.runner.theories import build_theory
@@ -171,7 +171,9 @@ def make_plans(
     if experiment.agent != "rsa":
         habits = experiment.agent if callable(experiment.agent) else Reinforcement
         return [Plan(structure, Heuristic(habits, structure.world))], np.zeros(count, int)
-    if structure.memory_shape.hidden and (structure.sites.discrete or 1 not in structure.sites.levels):
+    if structure.memory_shape.hidden and (
+        structure.sites.discrete or COMMUNITY not in structure.sites.levels
+    ):
         raise InputError(
             "a hidden community needs a continuous prior with a 'community' site, such as 'gaussian'"
         )
@@ -242,16 +244,16 @@ def _pooling(
 ) -> tuple[ArrayLike, ArrayLike]:
     """Each setting's `Pooling`, by its value, and the partner's share of the variance."""
     prior, shape, levels = structure.prior, structure.memory_shape, structure.sites.levels
-    if not shape.remembers or levels == {2}:
+    if not shape.remembers or levels == {PARTNER}:
         return Pooling.NONE.value, 1.0
-    if 2 not in levels:
+    if PARTNER not in levels:
         return Pooling.COMPLETE.value, 1.0
     if not isinstance(prior, NormalLevels):
         return Pooling.PARTIAL.value, 1.0
     least, most = (np.square(np.broadcast_arrays(*prior.scales(each))) for each in (low, high))
-    shared, own = most[0] + most[1], least[2]
+    shared, own = most[POPULATION] + most[COMMUNITY], least[PARTNER]
     alone = (shared == 0) & (not may_change)
-    merged = (most[2] == 0) & (least[0] + least[1] > 0) & (not shape.hidden)
+    merged = (most[PARTNER] == 0) & (least[POPULATION] + least[COMMUNITY] > 0) & (not shape.hidden)
     pooling = np.select([alone, merged], [Pooling.NONE.value, Pooling.COMPLETE.value], Pooling.PARTIAL.value)
     return pooling, np.divide(own, own + shared, out=np.ones_like(own), where=shared > 0)
 

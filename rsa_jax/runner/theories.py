@@ -17,7 +17,7 @@ def build_prior(experiment: Experiment) -> priors.Prior:
     if callable(experiment.prior):
         return priors.UserPrior(experiment.prior)
     entry = PRIORS[experiment.prior]
-    return resolve(entry.model)(**{key: getattr(experiment, key) for key in entry.keys if key not in TRACED})
+    return resolve(entry.prior)(**{key: getattr(experiment, key) for key in entry.keys if key not in TRACED})
 
 
 def build_theory(experiment: Experiment, world: World) -> Theory:

@@ -146,3 +146,14 @@ def test_bad_histories(row, message):
 def test_too_many_exact_states_are_refused():
     with pytest.raises(rsa_jax.InputError, match="states"):
         rsa_jax.simulate("chai-reduction", exact=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("alpha", 0, 1e7), ("bias", -1e3, 1e3), ("partner_sd", 0, 1e3), ("discount", 0, 1)],
+)
+def test_a_grid_has_the_bounds_of_its_key(name, low, high):
+    assert len(expand(rsa_jax.load("community", grid={name: [low, high]}))) == 2
+    for beyond in (low - 0.5, high + 0.5):
+        with pytest.raises(rsa_jax.InputError, match=name):
+            expand(rsa_jax.load("community", grid={name: [high, beyond]}))
