@@ -1,14 +1,16 @@
 """The default engines against slower ones that share no code with them.
 
-curves [ROW...]   `community` against the rows of filter_curves.csv
-filter            makes that file anew, which needs a GPU to finish in minutes
-histories         the large presets' listeners against NUTS
+curves RUNS [ROW...]   `community` against the rows of filter_curves.csv
+first ROW...           its second block, and the filter's, against plain Monte Carlo on 67 million lexicons
+filter                 makes that file anew, which needs a GPU to finish in minutes
+histories              the large presets' listeners against NUTS
 """
 
 import sys
 import time
 from pathlib import Path
 
+import first_meeting
 import numpy as np
 import pandas as pd
 import particle_filter
@@ -23,12 +25,12 @@ MEASURES = ("length", "accuracy", "in_group_length", "out_group_length")
 HISTORIES = [(2, 1 / 6), (1, 1 / 3), (2, 1 / 2), (1, 5 / 6), (2, 1), (1, 1)]
 
 
-def curves(*rows: str) -> None:
+def curves(count: str = "1024", *rows: str) -> None:
     """The largest gap among the 26 means, and the standard error of ours there."""
     stored = pd.read_csv(CURVES, index_col=KEYS)
     for setting, expected in stored.iloc[list(map(int, rows)) or slice(None)].iterrows():
         experiment = rsa_jax.load("community", **dict(zip(KEYS, setting, strict=True)))
-        runs, start = 1024, time.process_time()
+        runs, start = int(count), time.process_time()
         result = rsa_jax.simulate(experiment, runs=runs)
         ours = pd.concat(result.summary.query(f"measure == '{name}'") for name in MEASURES)
         gaps = ours["mean"].to_numpy() - expected.to_numpy()
@@ -41,6 +43,18 @@ def curves(*rows: str) -> None:
             f"mean over lengths {gaps[:12].mean():+.3f};",
             f"{(time.process_time() - start) / runs:.3f} CPU-s a run",
             flush=True,
+        )
+
+
+def first(*rows: str) -> None:
+    for setting, expected in pd.read_csv(CURVES, index_col=KEYS).iloc[list(map(int, rows))].iterrows():
+        changes = dict(zip(KEYS, setting, strict=True))
+        dyads = rsa_jax.load("community", agents=2, blocks=2, post_test=False, **changes)
+        ours = rsa_jax.simulate(dyads, runs=4096).summary.query("measure == 'length'").iloc[-1]
+        print(
+            *setting,
+            f"ours {ours['mean']:.3f} ± {ours['se']:.3f}; the filter {expected['length_1_2']:.3f};",
+            f"plain Monte Carlo {first_meeting.lengths(2, 2**26, **changes)[1]:.3f}",
         )
 
 
@@ -79,7 +93,7 @@ def histories(*presets: str) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {"curves": curves, "filter": refill, "histories": histories}
+    jobs = {"curves": curves, "first": first, "filter": refill, "histories": histories}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](*sys.argv[2:])
