@@ -12,7 +12,7 @@ from particle_filter import DEFAULTS, LEANS, LENGTHS, tables
 from scipy.special import softmax
 
 CHUNK, LEAST_CHANCE = 2**14, 1e-4
-#: An agent's observations, oldest first: whether it spoke, the utterance, and the response or else the target.
+#: An agent's observations in order: whether it spoke, the utterance, and the response or else the target.
 History = tuple[tuple[int, int, int], ...]
 
 

@@ -2,10 +2,14 @@
 
 Partners who are alike leave that belief far from Gaussian, so no Gaussian message will do. It is kept as
 a sample of lineages, each the sum of the past partners' standard scores in every community. Given one,
-the upper levels integrate out and the next partner is Gaussian. No pair may meet twice.
+the upper levels integrate out and the next partner is Gaussian.
+
+Where pairs meet again, a lineage also keeps each partner's own scores. On a second meeting, those compete
+with new draws given the other partners. This is conditional importance sampling, which keeps the posterior.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -22,14 +26,15 @@ from rsa_jax.inference.noise import (
     lexicons_of,
     sobol_scores,
 )
+from rsa_jax.inference.observations import ObservationCodes
 from rsa_jax.inference.per_agent_lexicons import PerAgentLexicons, Sample
-from rsa_jax.inference.random_bits import uniforms
+from rsa_jax.inference.random_bits import as_normal, random_bits, uniforms
 from rsa_jax.inference.resampling import systematic
-from rsa_jax.inference.weights import LogWeights, effective_size, typical_size, update
+from rsa_jax.inference.weights import LogWeights, average, effective_size, typical_size, update
 from rsa_jax.model.logspace import dot, from_best
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import Gaussian
-from rsa_jax.model.rules import Observation
+from rsa_jax.model.rules import Observation, cumulative, pick
 
 #: How many of a new partner's lexicons descend from each lineage.
 HEIRS = 8
@@ -37,9 +42,17 @@ HEIRS = 8
 TEMPER = 0.7
 
 
+class PastPartners(NamedTuple):
+    scores: Float[Array, "slot score lineage"]
+    #: 1 for the partner's community, and all 0 for a partner not yet met.
+    belongs: Float[Array, "slot community lineage"]
+    counts: Float[Array, "slot observation"]
+
+
 class LineageMemory(NamedTuple):
     sums: Float[Array, "community score lineage"]
-    met: Float[Array, " community"]
+    met: Float[Array, "community lineage"]
+    past: PastPartners | None
     #: Each lineage's log weight, and what that would be once all evidence had faded.
     log_weights: Float[Array, " lineage"]
     log_prior: Float[Array, " lineage"]
@@ -51,6 +64,7 @@ class LineageBelief(NamedTuple):
     log_weights: LogWeights
     log_prior: LogWeights
     scores: StandardScores
+    belongs: Float[Array, "community lexicon"]
     sample: Sample
     meeting: Meeting
     memory: LineageMemory
@@ -61,9 +75,10 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
     uses_opening = True
 
     def serves(self, partner_share: float) -> bool:
-        shape = self.memory_shape
         small = max(self.sites.sizes) <= MOST_DIMENSIONS
-        return isinstance(self.sites.prior, Gaussian) and small and not (shape.revisits or shape.hidden)
+        # Counts would keep an observation that was ignored as impossible.
+        countable = not (self.memory_shape.revisits and self.theory.can_rule_out)
+        return isinstance(self.sites.prior, Gaussian) and small and countable
 
     def is_recommended(self, partner_share: float) -> bool:
         return max(self.sites.sizes) <= FEW_DIMENSIONS
@@ -78,47 +93,108 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
 
     @property
     def cost(self) -> Cost:
-        sums = len(self.memory_shape.communities) * max(self.sites.sizes) / HEIRS
-        return Cost(self.effort, work=8, floats=8 * self.theory.world.cells, kept_floats=sums)
+        shape, size = self.memory_shape, max(self.sites.sizes)
+        kept = len(shape.communities) * size + shape.revisits * shape.partners * (
+            size + len(shape.communities)
+        )
+        return Cost(self.effort, work=8, floats=8 * self.theory.world.cells, kept_floats=kept / HEIRS)
 
     @property
     def lineages(self) -> int:
         return -(-self.effort // HEIRS)
 
     def start(self, params: Params, key: Array) -> LineageMemory:
-        sums = jnp.zeros((len(self.memory_shape.communities), max(self.sites.sizes), self.lineages))
-        even = jnp.zeros(self.lineages)
-        return LineageMemory(sums, jnp.zeros(len(sums)), even, even, key, jnp.array(jnp.inf))
+        shape, size, even = self.memory_shape, max(self.sites.sizes), jnp.zeros(self.lineages)
+        met, past = jnp.zeros((len(shape.communities), self.lineages)), None
+        if shape.revisits:
+            slots = shape.partners + 1
+            past = PastPartners(
+                scores=jnp.zeros((slots, size, self.lineages)),
+                belongs=jnp.zeros((slots, *met.shape)),
+                counts=jnp.zeros((slots, len(ObservationCodes(self.theory)))),
+            )
+        sums = jnp.zeros((len(met), size, self.lineages))
+        return LineageMemory(sums, met, past, even, even, key, jnp.array(jnp.inf))
 
     def meet(self, precomputed: ParamsOnly, memory: LineageMemory, meeting: Meeting) -> LineageBelief:
-        population, community, partner = jnp.square(level_shares(self.sites, precomputed.params))
-        partner, own = jnp.maximum(partner, 1e-12), self._is_own(meeting)
+        params, past = precomputed.params, memory.past
+        if past is not None:
+            old_scores, old_belongs = past.scores[meeting.slot], past.belongs[meeting.slot]
+            memory = memory._replace(
+                sums=memory.sums - old_belongs[:, None] * old_scores, met=memory.met - old_belongs
+            )
+        scores, belongs, drawn = self._draw_heirs(params, memory, meeting)
+        if past is not None:
+            is_old = old_belongs.any() & (jnp.arange(len(drawn)) % HEIRS == 0)
+            scores = jnp.where(is_old, _inherit(old_scores), scores)
+            belongs = jnp.where(is_old, _inherit(old_belongs), belongs)
+        sample = self.tabulate(params, lexicons_of(self.sites, params, scores))
+        log_weights, log_prior = _inherit(memory.log_weights) + drawn, _inherit(memory.log_prior) + drawn
+        if past is not None:
+            # Each lineage keeps its weight, and shares it among its heirs by this partner's evidence.
+            evidence = self._evidence(params, sample, past.counts[meeting.slot]).reshape(-1, HEIRS)
+            shares = jax.nn.log_softmax(evidence)
+            log_weights, log_prior = log_weights + shares.ravel(), log_prior + _inherit(shares[:, 0])
+        log_weights = from_best(log_weights, axis=0)
+        return LineageBelief(log_weights, log_prior, scores, belongs, sample, meeting, memory)
+
+    def _draw_heirs(
+        self, params: Params, memory: LineageMemory, meeting: Meeting
+    ) -> tuple[StandardScores, Float[Array, "community lexicon"], LogWeights]:
+        """A partner's scores and community given each lineage, and the weights that the draws need."""
+        shape, count = self.memory_shape, HEIRS * self.lineages
+        key, community_key = jax.random.split(memory.key)
+        if shape.revisits:  # An old heir is on a par with new ones only if those are independent.
+            noise, drawn = as_normal(random_bits(key, (max(self.sites.sizes), count))), jnp.zeros(count)
+        else:
+            noise, drawn = sobol_scores(key, self.sites, count)
+        communities, chances = len(shape.communities), shape.community_prior(meeting.community)
+        if not shape.hidden:
+            mean, sd = self._stranger(params, memory, chances[:communities])
+            belongs = jnp.broadcast_to(chances[:communities, None], (communities, count))
+            return _inherit(mean) + _inherit(sd) * noise, belongs, drawn
+        chosen = jax.vmap(pick, (None, 0))(cumulative(chances), uniforms(community_key, (count,)))
+        belongs = (jnp.arange(communities)[:, None] == chosen).astype(float)
+        means, sds = jax.vmap(partial(self._stranger, params, memory))(jnp.eye(communities))
+        in_each = _inherit(means) + _inherit(sds)[:, None] * noise
+        return (belongs[:, None] * in_each).sum(axis=0), belongs, drawn
+
+    def _stranger(
+        self, params: Params, memory: LineageMemory, own: Float[Array, " community"]
+    ) -> tuple[Float[Array, "score lineage"], Float[Array, " lineage"]]:
+        """The mean and sd of a new partner's scores, if it is of the community that `own` marks."""
+        population, community, partner = jnp.square(level_shares(self.sites, params))
+        partner = jnp.maximum(partner, 1e-12)
         # The population's mean given every community, and then this community's given both.
         precisions = 1 / (partner + memory.met * community)
-        top_variance = population / (1 + population * jnp.sum(memory.met * precisions))
-        pull = partner / (partner + jnp.sum(own * memory.met) * community)
-        gains = precisions * (pull * top_variance + own * community)
-        mean = dot(gains, memory.sums)
-        sd = jnp.sqrt(pull**2 * top_variance + pull * community + partner)
-        noise, drawn = sobol_scores(memory.key, self.sites, HEIRS * self.lineages)
-        scores = _inherit(mean) + sd * noise
-        sample = self.tabulate(precomputed.params, lexicons_of(self.sites, precomputed.params, scores))
-        log_weights = from_best(_inherit(memory.log_weights) + drawn, axis=0)
-        return LineageBelief(log_weights, _inherit(memory.log_prior) + drawn, scores, sample, meeting, memory)
+        top_variance = population / (1 + population * jnp.sum(memory.met * precisions, axis=0))
+        pull = partner / (partner + dot(own, memory.met) * community)
+        # Rounding leaves a residue in the sum of a community whose only partner was taken out.
+        gains = (memory.met > 0) * precisions * (pull * top_variance + own[:, None] * community)
+        mean = (gains[:, None] * memory.sums).sum(axis=0)
+        return mean, jnp.sqrt(pull**2 * top_variance + pull * community + partner)
+
+    def _evidence(self, params: Params, sample: Sample, counts: Float[Array, " observation"]) -> LogWeights:
+        tables = jax.vmap(partial(self.tables, params, sample))(jnp.arange(len(self.theory.world.contexts)))
+        return dot(counts, ObservationCodes(self.theory).log_likelihoods(tables, params))
 
     def observe(self, precomputed: ParamsOnly, belief: LineageBelief, seen: Observation) -> LineageBelief:
         score = self.log_likelihoods(precomputed.params, belief.sample, seen)
         discount = precomputed.params["discount"] if self.theory.fades else None
-        return belief._replace(
-            log_weights=update(belief.log_weights, seen.weight * score, belief.log_prior, discount)
-        )
+        memory = belief.memory
+        if memory.past is not None:
+            counts = memory.past.counts.at[belief.meeting.slot, ObservationCodes(self.theory).code(seen)]
+            faded = counts.add(seen.weight) * (1.0 if discount is None else discount)
+            memory = memory._replace(past=memory.past._replace(counts=faded))
+        log_weights = update(belief.log_weights, seen.weight * score, belief.log_prior, discount)
+        return belief._replace(log_weights=log_weights, memory=memory)
 
     def membership(self, precomputed: ParamsOnly, belief: LineageBelief) -> Float[Array, " community"]:
-        return self.memory_shape.community_prior(belief.meeting.community)
+        return average(belief.belongs, belief.log_weights)
 
     def end_episode(self, precomputed: ParamsOnly, belief: LineageBelief) -> LineageMemory:
-        memory, own = belief.memory, self._is_own(belief.meeting)
-        key, draw = jax.random.split(memory.key)
+        memory, slot = belief.memory, belief.meeting.slot
+        key, draw = jax.random.split(jax.random.fold_in(memory.key, 2))
         log_prior = belief.log_prior
         # Lineages are drawn for the belief as it is, and as it will be once its evidence has faded.
         fades = TEMPER * jnp.ones(1)
@@ -129,17 +205,22 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
         chances = jax.nn.softmax(log_prior + fades[:, None] * (belief.log_weights - log_prior)).sum(axis=0)
         kept = systematic(chances, self.lineages, uniforms(draw, ()), self.lineages)
         log_chances = jnp.log(chances[kept])
+        parents, past = kept // HEIRS, memory.past
+        scores, belongs = belief.scores[:, kept], belief.belongs[:, kept]
+        if past is not None:
+            past = past._replace(
+                scores=past.scores[..., parents].at[slot].set(scores),
+                belongs=past.belongs[..., parents].at[slot].set(belongs),
+            )
         return LineageMemory(
-            sums=memory.sums[..., kept // HEIRS] + own[:, None, None] * belief.scores[:, kept],
-            met=memory.met + own,
+            sums=memory.sums[..., parents] + belongs[:, None] * scores,
+            met=memory.met[:, parents] + belongs,
+            past=past,
             log_weights=from_best(belief.log_weights[kept] - log_chances, axis=0),
             log_prior=log_prior[kept] - log_chances,
             key=key,
             ess=typical_size(memory.ess, effective_size(belief.log_weights), self.memory_shape.episodes),
         )
-
-    def _is_own(self, meeting: Meeting) -> Float[Array, " community"]:
-        return (jnp.arange(len(self.memory_shape.communities)) == meeting.community).astype(float)
 
 
 def _inherit(values: Float[Array, "*value lineage"]) -> Float[Array, "*value lexicon"]:

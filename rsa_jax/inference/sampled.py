@@ -61,6 +61,9 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
     def serves(self, partner_share: float) -> bool:
         return not self.sites.discrete and not self.memory_shape.hidden
 
+    def is_recommended(self, partner_share: float) -> bool:
+        return self.is_checked
+
     @property
     def size(self) -> int:
         """How many samples an agent has."""

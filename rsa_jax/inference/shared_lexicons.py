@@ -7,20 +7,19 @@ only how often it made each observation with each partner.
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
 from rsa_jax.inference.engine import Engine, Meeting, Pooling
+from rsa_jax.inference.observations import ObservationCodes
 from rsa_jax.inference.weights import LogWeights, average, update
-from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored, from_best
+from rsa_jax.model.logspace import IMPOSSIBLE, dot, from_best
 from rsa_jax.model.meanings import Lexicon, Params
-from rsa_jax.model.rules import Index, Observation, PartnerLikelihood, Tables
+from rsa_jax.model.rules import Index, Observation, Tables
 
 #: A row that an agent gathers for itself costs about this many columns of a shared product, if rows are long.
 GATHER_COST, LONG_ROW = 8, 64
@@ -122,45 +121,17 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         """Bring the messages up to date with counts that have faded."""
         return memory
 
-    @property
-    def _observations(self) -> tuple[int, ...]:
-        """Role, context, utterance, and the one object that matters or, if both may, target and response."""
-        world, objects = self.theory.world, 1 if isinstance(self.theory.likelihood, PartnerLikelihood) else 2
-        return 2, len(world.contexts), len(world.utterances), *[len(world.objects)] * objects
-
-    def _code(self, seen: Observation) -> Array:
-        rule = self.theory.likelihood
-        objects = (
-            [rule.telling_object(seen)]
-            if isinstance(rule, PartnerLikelihood)
-            else [seen.target, seen.response]
-        )
-        place = seen.spoke.astype(int), seen.context, seen.utterance, *objects
-        return jnp.ravel_multi_index(place, self._observations, mode="clip")
-
     def tabulate(self, params: Params, lexicons: Array, prior: PriorTerms) -> SharedTables:
-        def in_context(context: Array) -> tuple[Tables, Array]:
-            tables = self.theory.tables(lexicons, context, params)
-
-            def score(spoke: bool, utterance: Array, *objects: Array) -> Array:
-                seen = Observation(
-                    jnp.array(spoke), context, objects[0], utterance, objects[-1], jnp.array(1.0)
-                )
-                return self.theory.likelihood(tables, seen, params)
-
-            choices = np.indices(self._observations[2:]).reshape(len(self._observations) - 2, -1)
-            return tables, floored(
-                jnp.stack([jax.vmap(partial(score, spoke))(*choices) for spoke in (False, True)])
-            )
-
-        tables, rows = jax.vmap(in_context, out_axes=(0, 1))(jnp.arange(self._observations[1]))
-        return SharedTables(params, lexicons, tables, rows.reshape(-1, lexicons.shape[-1]), prior)
+        contexts = jnp.arange(len(self.theory.world.contexts))
+        tables = jax.vmap(lambda context: self.theory.tables(lexicons, context, params))(contexts)
+        likelihood = ObservationCodes(self.theory).log_likelihoods(tables, params)
+        return SharedTables(params, lexicons, tables, likelihood, prior)
 
     def start(self, params: Params, key: Array) -> CountMemory:
         if not self.memory_shape.remembers:
             return CountMemory(None, None, jnp.array(jnp.inf))
         slots = max(self.memory_shape.partners + 1, self.memory_shape.imagined_communities)
-        counts = jnp.zeros((slots, np.prod(self._observations)))
+        counts = jnp.zeros((slots, len(ObservationCodes(self.theory))))
         fadings = jnp.int32(0) if self.theory.fades and self.archives else None
         return CountMemory(counts, jnp.zeros(slots, jnp.int32), jnp.array(jnp.inf), fadings=fadings)
 
@@ -186,7 +157,7 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         return dot(counts, precomputed.likelihood)
 
     def observe(self, precomputed: SharedTables, belief: CountBelief, seen: Observation) -> CountBelief:
-        code = self._code(seen)
+        code = ObservationCodes(self.theory).code(seen)
         row = seen.weight * precomputed.likelihood[code]
         discount = precomputed.params["discount"] if self.theory.fades else None
         memory, meeting = belief.memory, belief.meeting

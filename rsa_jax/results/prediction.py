@@ -146,12 +146,12 @@ def _checked_answer(structure: Structure, script: Script, meeting: Meeting) -> _
             return Checked(answer(plan), plan, math.nan, True)
         return check_effort(plan, answer, error, EFFORTS_TO_TRY)
 
-    checked = check(ENGINES)
-    if checked.error == math.inf and structure.experiment.inference == "auto":
-        with suppress(InputError):  # No other engine may serve.
-            checked = check(
-                {name: each for name, each in ENGINES.items() if name != checked.plan.engine_name}
-            )
+    untried = dict(ENGINES)
+    checked = check(untried)
+    with suppress(InputError):  # Raised once no other engine serves.
+        while checked.error == math.inf and structure.experiment.inference == "auto":
+            del untried[checked.plan.engine_name]
+            checked = check(untried)
     if np.isnan(checked.answer.speaking).any() or np.isnan(checked.answer.listening).any():
         raise ComputeError("no prediction: the model diverged or gave NaN on this history")
     if checked.answer.ess < DEGENERATE_ESS or checked.error == math.inf:

@@ -34,7 +34,7 @@ PERSISTENCE = 0.6
 LEAST_ESS = 4
 #: Up to this many, error falls as the square root of the effort, and so equals the change from a quarter of
 #: it. With more it comes to fall in proportion, which makes it a third; we count at least half.
-AMPLE_ESS = 32
+AMPLE_ESS = 64
 
 
 @dataclass
@@ -175,8 +175,8 @@ def _error(fine: SettingRuns, coarse: SettingRuns) -> float:
         tolerance = structure.experiment.tolerance
         if (size + se).max() < tolerance or (size - 3 * se).max() > tolerance:
             break
-    # The largest of many noisy numbers overstates, by about a standard error.
-    return float(np.maximum(size - se, size / 2).max())
+    # The largest of many noisy numbers overstates, so it fails the tolerance only by over a standard error.
+    return float(max(min(size.max(), tolerance), (size - se).max()))
 
 
 def _played_trials(structure: Structure, runs: range) -> Bool[np.ndarray, "run episode pair trial"]:

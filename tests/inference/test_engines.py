@@ -36,7 +36,7 @@ def test_gaussian_messages_serve_only_partners_who_differ_enough():
     again = {"topology": "mixing", "episodes": 5}
     assert engine_of() == engine_of(partner_sd=0) == engine_of(**again) == "bank"
     assert engine_of(population_sd=2) == engine_of(partner_sd=1e-6) == "lineage"
-    assert engine_of(population_sd=2, **again) == "particles"
+    assert engine_of(population_sd=2, **again) == "lineage"
     assert engine_of(population_sd=2, inference="bank", **again) == "bank"
 
 
@@ -75,6 +75,41 @@ def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
     assert np.abs(expected[0] - expected[1]).max() > 0.5
     ours = [strangers(plan.structure.params, jax.random.key(seed)) for seed in range(24)]
     close(np.mean(ours, axis=0), expected, 0.05)
+
+
+@pytest.mark.parametrize(("discount", "third"), [(1, "c1"), (0.8, "unknown")])
+def test_lineages_that_meet_again_against_importance_sampling_of_the_whole_hierarchy(discount, third):
+    keys = {"alpha": 2, "cost_weight": 1, "community_sd": 1.5, "partner_sd": 0.5, "discount": discount}
+    communities = {"a": "c1", "b": "c2", "c": third}
+    heard = [("a", 0), ("a", 0), ("b", 2), ("c", 1), ("c", 2), ("a", 2), ("b", 2), ("c", 3), ("a", 1)]
+    history = [
+        {
+            "partner": who,
+            "community": communities[who],
+            "role": "listener",
+            "utterance": f"w{word + 1}",
+            "target": "o1",
+        }
+        for who, word in heard
+    ]
+    rng, shape = np.random.default_rng(0), (4, 2, 2_000_000)
+    groups = 0.1 * particle_filter.LEANS + rng.normal(size=shape) + 1.5 * rng.normal(size=(2, *shape))
+    in_second = {"a": False, "b": True, "c": (third == "unknown") & (rng.random(shape[-1]) < 0.5)}
+    lexicons = {
+        who: np.where(second, groups[1], groups[0]) + 0.5 * rng.normal(size=shape)
+        for who, second in in_second.items()
+    }
+    speakers = {who: np.array(particle_filter.tables(each, keys)[0][:4, 0]) for who, each in lexicons.items()}
+    evidence = 0
+    for who, word in heard:
+        evidence = discount * (evidence + speakers[who][word])
+    weights = softmax(evidence)
+
+    experiment = rsa_jax.load("community", communities=2, inference="lineage", effort=2**17, **keys)
+    for who, expected in [*lexicons.items(), ("new", groups[0])]:
+        close(rsa_jax.predict(experiment, history, who).lexicon, expected @ weights, 0.1)
+    if third == "unknown":
+        close(rsa_jax.predict(experiment, history, "c").membership["c2"], in_second["c"] @ weights, 0.02)
 
 
 def test_particles_on_a_larger_lexicon_against_nuts():
