@@ -19,6 +19,7 @@ from rsa_jax.inference.linear_algebra import inverse, shortfall
 from rsa_jax.inference.noise import (
     FEW_DIMENSIONS,
     MOST_DIMENSIONS,
+    first_bank_size,
     level_shares,
     lexicons_of,
     sobol_scores,
@@ -62,7 +63,7 @@ class Bank(SharedLexicons[BankFeatures]):
 
     @property
     def default_effort(self) -> int:
-        return 2**12
+        return first_bank_size(self.memory_shape, self.pooling)
 
     @property
     def most_effort(self) -> int:

@@ -22,6 +22,7 @@ from rsa_jax.inference.noise import (
     FEW_DIMENSIONS,
     MOST_DIMENSIONS,
     StandardScores,
+    first_bank_size,
     level_shares,
     lexicons_of,
     sobol_scores,
@@ -85,7 +86,7 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
 
     @property
     def default_effort(self) -> int:
-        return 2**12
+        return first_bank_size(self.memory_shape, self.pooling)
 
     @property
     def most_effort(self) -> int:

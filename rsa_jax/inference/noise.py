@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float
 from scipy.linalg import helmert
 
+from rsa_jax.inference.engine import MemoryShape, Pooling
 from rsa_jax.inference.random_bits import as_normal, as_uniform, random_bits
 from rsa_jax.inference.sites import Sites
 from rsa_jax.inference.weights import LogWeights
@@ -24,6 +25,11 @@ FEW_DIMENSIONS, MOST_DIMENSIONS = 8, 32
 #: between a word's meanings, and for their level. Beliefs crowd where contrasts are small or levels extreme.
 #: These halve the variance of a speaker's choices against normal draws, and their tails bound the weights.
 CONTRASTS, LEVELS = (0.0, 0.5), (0.2, 0.66)
+
+
+def first_bank_size(memory_shape: MemoryShape, pooling: Pooling) -> int:
+    """Many partners add up their noise. That falls so slowly at first that the check of effort misses it."""
+    return 2**14 if pooling is Pooling.PARTIAL and memory_shape.partners > 8 else 2**12
 
 
 def mirrored_scores(key: Array, scores: int, lexicons: int) -> StandardScores:
