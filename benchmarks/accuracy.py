@@ -1,8 +1,9 @@
-"""The default engines against slower ones that share no code with them.
+"""The default engines against slower ones.
 
 curves RUNS [ROW...]   `community` against the rows of filter_curves.csv
 first ROW...           its second block, and the filter's, against plain Monte Carlo on 67 million lexicons
-filter                 makes that file anew, which needs a GPU to finish in minutes
+replayed               societies and large lexicons, replayed by a slower engine
+filter                 makes filter_curves.csv anew, which needs a GPU to finish in minutes
 histories              the large presets' listeners against NUTS
 """
 
@@ -15,12 +16,25 @@ import numpy as np
 import pandas as pd
 import particle_filter
 import slow_sampler
+from scipy.stats import sem
 
 import rsa_jax
+from rsa_jax.runner.checked_runs import SettingRuns, choose_effort, expected_curves, played_trials
+from rsa_jax.runner.devices import Devices
+from rsa_jax.runner.job import Job
 
 CURVES = Path(__file__).with_name("filter_curves.csv")
 KEYS = ["alpha", "cost_weight", "population_sd", "community_sd", "partner_sd", "discount"]
 MEASURES = ("length", "accuracy", "in_group_length", "out_group_length")
+#: An experiment, its runs, and the engine and effort that replay them.
+REPLAYED = [
+    ("community", {"agents": 22}, 8, "lineage", 2**17),
+    ("code-switching", {"unknown_from": 3, "contact_from": 3}, 32, "lineage", 2**16),
+    ("code-switching", {"partner_sd": 0.5}, 8, "particles", 1024),
+    ("code-switching", {"partner_sd": 0.2, "unknown_from": 7, "contact_from": 3}, 8, "particles", 1024),
+    ("community-tangrams", {}, 8, "particles", 4096),
+    ("tangrams", {}, 16, "particles", 2048),
+]
 #: Whose history, and how much of it. In `tangrams`, agent 1 always speaks and agent 2 always listens.
 HISTORIES = [(2, 1 / 6), (1, 1 / 3), (2, 1 / 2), (1, 5 / 6), (2, 1), (1, 1)]
 
@@ -55,6 +69,28 @@ def first(*rows: str) -> None:
             *setting,
             f"ours {ours['mean']:.3f} ± {ours['se']:.3f}; the filter {expected['length_1_2']:.3f};",
             f"plain Monte Carlo {first_meeting.lengths(2, 2**26, **changes)[1]:.3f}",
+        )
+
+
+def replayed() -> None:
+    """The largest gap between the expected lengths, with the histories held equal."""
+    devices = Devices()
+    for name, changes, count, inference, effort in REPLAYED:
+        default = Job(rsa_jax.load(name, **changes))
+        slow = Job(rsa_jax.load(name, **changes, inference=inference, effort=effort)).plans[0]
+        numbers, runs = default.settings.numbers(np.array([0])), range(count)
+        checked = choose_effort(default.plans[0], numbers, count, devices)
+        played = checked.answer.including(runs)
+        again = SettingRuns(slow, numbers, count, devices, with_opening=False).play(runs, played)
+        mask = played_trials(slow.structure, runs)
+        ours, theirs = (expected_curves(slow.structure, each, mask)[:, 0] for each in (played, again))
+        gaps, ses = (ours - theirs).mean(axis=0), sem(ours - theirs)
+        worst = np.abs(gaps).argmax()
+        print(
+            f"{name} {changes}: {checked.plan.engine_name} at {checked.plan.effort},",
+            f"numerical_error {checked.error:.3f}; beside {inference} at {effort},",
+            f"{gaps[worst]:+.3f} ± {ses[worst]:.3f} in stretch {worst + 1} of {len(gaps)}",
+            flush=True,
         )
 
 
@@ -93,7 +129,7 @@ def histories(*presets: str) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {"curves": curves, "first": first, "filter": refill, "histories": histories}
+    jobs = {"curves": curves, "first": first, "replayed": replayed, "filter": refill, "histories": histories}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](*sys.argv[2:])

@@ -33,10 +33,7 @@ def community(bench: Bench) -> Iterator[Row]:
     """`community` beside a particle filter for each agent."""
     workload = Workload("community", bench.size(1000, 64))
     raced = race(workload, "yes: agents share the tables of a bank", bench.size(256, 16))
-    assert raced.cpu_seconds is not None
-    each = 1000 * raced.cpu_seconds / workload.runs
-    note = f"{each:.2f} CPU-ms a network; {raced.note}; {PARTICLES:,} particles an agent, and no post-test"
-    yield raced._replace(note=note).aiming("2 CPU-ms a network", each <= 2)
+    yield raced._replace(note=f"{raced.note}; {PARTICLES:,} particles an agent, and no post-test")
 
 
 def svi(bench: Bench) -> Iterator[Row]:

@@ -28,8 +28,8 @@ from rsa_jax.runner.structure import Structure
 FIRST_TRIALS, MOST_TRIALS = 32, 1024
 #: It takes no more runs than have this many trials in all.
 MOST_TRIALS_IN_ALL = 2**15
-#: A shifted choice is learned from, and so shifts later blocks too. About this share passes to the next.
-PERSISTENCE = 0.6
+#: A shifted choice is learned from, and so shifts later blocks too. At least this share passes to the next.
+LEAST_PERSISTENCE = 0.6
 #: Where the typical run's beliefs rest on fewer effective lexicons, a quarter of them tells nothing.
 LEAST_ESS = 4
 #: Up to this many, error falls as the square root of the effort, and so equals the change from a quarter of
@@ -154,39 +154,48 @@ def _run_counts(plan: Plan) -> list[int]:
 
 def _error(fine: SettingRuns, coarse: SettingRuns) -> float:
     """The largest error of any curve, from as many runs as it takes to tell that from the tolerance."""
-    structure, done, parts = fine.plan.structure, 0, []
+    structure, done, parts, lengths = fine.plan.structure, 0, [], []
     for count in _run_counts(fine.plan):
         runs, done = range(done, count), count
         played = _sliced(fine.first(count), runs)
         ess = float(np.median(played.ess))
         if is_automatic(fine.plan) and ess < LEAST_ESS:
             return math.inf
-        mask = _played_trials(structure, runs)
-        expected = _expected_curves(structure, played, mask)
+        mask = played_trials(structure, runs)
+        expected = expected_curves(structure, played, mask)
         if np.isnan(expected).any():
             return math.nan
-        parts.append(expected - _expected_curves(structure, coarse.play(runs, played), mask))
+        parts.append(expected - expected_curves(structure, coarse.play(runs, played), mask))
         effects = np.concatenate(parts) * np.clip(AMPLE_ESS / max(ess, 1), 0.5, 1)
+        lengths.append(expected[:, 0])
+        persistence = _persistence(np.concatenate(lengths))
         for stretch in range(1, effects.shape[-1]):
-            effects[..., stretch] += PERSISTENCE * effects[..., stretch - 1]
+            effects[..., stretch] += persistence * effects[..., stretch - 1]
         size, se = np.abs(effects.mean(axis=0)), np.sqrt(effects.var(axis=0) / max(1, len(effects) - 1))
         if np.isnan(size).any():
             return math.inf
         tolerance = structure.experiment.tolerance
-        if (size + se).max() < tolerance or (size - 3 * se).max() > tolerance:
+        if (size + 2 * se).max() < tolerance or (size - 3 * se).max() > tolerance:
             break
     # The largest of many noisy numbers overstates, so it fails the tolerance only by over a standard error.
     return float(max(min(size.max(), tolerance), (size - se).max()))
 
 
-def _played_trials(structure: Structure, runs: range) -> Bool[np.ndarray, "run episode pair trial"]:
+def _persistence(lengths: Float[np.ndarray, "pair stretch"]) -> float:
+    """The slope of a pair's length on its length just before, which nears 1 where a short word sticks."""
+    deviations = lengths - lengths.mean(axis=0)
+    before, after = deviations[:, :-1], deviations[:, 1:]
+    return float(np.clip((before * after).sum() / (np.square(before).sum() + 1e-9), LEAST_PERSISTENCE, 1))
+
+
+def played_trials(structure: Structure, runs: range) -> Bool[np.ndarray, "run episode pair trial"]:
     script = structure.script(np.array(runs))
     seated = np.asarray(script.pairs)[..., :1] < len(structure.society.agents)
     played = seated if script.trials.played is None else seated & script.trials.played
     return np.broadcast_to(played, (len(runs), *played.shape[-3:-1], structure.schedule.trials))
 
 
-def _expected_curves(
+def expected_curves(
     structure: Structure, played: Run, mask: Bool[np.ndarray, "run episode pair trial"]
 ) -> Float[np.ndarray, "pair measure stretch"]:
     """Each pair's expected length and accuracy over time, scaled so that the pairs' mean is the curve."""

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import particle_filter
 import pytest
+import scipy.signal
 from scipy.special import softmax
 from support import bank_efforts, close, curve, in_process
 
 import rsa_jax
 from rsa_jax.game.opening import ROOT, UNLISTED
 from rsa_jax.inference.linear_algebra import inverse, shortfall
-from rsa_jax.runner import job
+from rsa_jax.runner import checked_runs, job
 from rsa_jax.runner.effort import check_effort
 from rsa_jax.runner.job import Job
 from rsa_jax.runner.opening import find_opening
@@ -85,6 +86,13 @@ def test_the_error_of_a_set_effort_is_reported_and_near_the_truth(tmp_path):
     converged = rsa_jax.simulate(rsa_jax.load(NOISY, vary={}), runs=2000)
     true_error = np.abs(curve(rough, "length") - curve(converged, "length")).max()
     assert true_error > 0.08 and 0.5 < rough.diagnostics["numerical_error"].item() / true_error < 2
+
+
+def test_a_shift_persists_as_far_as_the_runs_own_lengths_do():
+    rng = np.random.default_rng(0)
+    for slope, expected in ((0.9, 0.9), (0.2, 0.6)):
+        lengths = scipy.signal.lfilter([1], [1, -slope], rng.normal(size=(2000, 12)))
+        close(checked_runs._persistence(lengths + np.arange(12)), expected, 0.02)
 
 
 def test_the_opening_against_importance_sampling():
