@@ -12,7 +12,7 @@ _HOMES = {
     "Experiment": "experiment.schema",
     "simulate": "results.running",
     "sweep": "results.running",
-    "predict": "results.prediction",
+    "predict": "results.predicting",
     "open_result": "results.result",
     "Result": "results.result",
     "rsa": "model.recursion",

@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+#: The status of a setting that has numbers. Any other says why it has none.
+OK = "ok"
+
 
 class RsaJaxError(Exception):
     """Anything that the command line reports in one line, without a traceback."""

@@ -24,16 +24,24 @@ class Limit(NamedTuple):
 OBJECTS = Limit(100, "objects")
 WORDS = Limit(1000, "words")
 UTTERANCES = Limit(20_000, "utterances", "lower words or max_length")
+REFINED_OBJECTS = Limit(16, "objects of a word with refinements", "put the word in fixed_words")
+#: The greatest size of a number in a table of meanings.
+MOST_MEANING = 1000
 CONTEXTS = Limit(20_000, "contexts", "list the ones that you need")
 TABLE_CELLS = Limit(
     2**28,
     "numbers in the lexicons' tables",
-    "the lexicon space is too big to hold, so use fewer words, objects or contexts, "
-    "or a continuous prior (beta or gaussian)",
+    "the lexicons are too many to enumerate; use fewer words, objects or contexts, or let auto sample them",
 )
 EFFORT = Limit(2**22, "samples or steps (effort)")
 SAMPLED_CELLS = Limit(2**27, "numbers in the sampled lexicons' tables", "lower effort")
 
+CELLS_TO_PLAY = Limit(
+    2**15,
+    "utterances times objects under a sampled engine",
+    "playing would take days, so lower max_length, choose conjunctions, or set a small effort",
+)
+RUN_HOURS = Limit(24, "estimated hours of one core for one run", "lower words, contexts, blocks or episodes")
 AGENTS = Limit(100_000, "agents")
 EDGES = Limit(2_000_000, "edges in a random graph", "lower agents or degree")
 EPISODES = Limit(100_000, "episodes")

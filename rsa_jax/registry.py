@@ -14,6 +14,7 @@ ENGINES: dict[str, Any] = {
     "bank": "rsa_jax.inference.bank:Bank",
     "lineage": "rsa_jax.inference.lineage:Lineage",
     "particles": "rsa_jax.inference.particles:Particles",
+    "metropolis": "rsa_jax.inference.metropolis:Metropolis",
     "svi": "rsa_jax.inference.svi:Variational",
     "nuts": "rsa_jax.inference.nuts:NoUTurn",
 }
@@ -23,17 +24,16 @@ class PriorEntry(NamedTuple):
     """A subclass of `Prior`, with what must be known of it to check an experiment."""
 
     prior: Any
-    #: The kind of meanings that its lexicons hold.
-    meanings: str
-    #: The keys of an experiment that it reads. Those that are not traced numbers go to its constructor.
+    #: The kinds of meanings that its lexicons can be.
+    meanings: tuple[str, ...]
+    #: The keys of an experiment that it reads. Its constructor gets those that `params` and the world lack.
     keys: tuple[str, ...] = ()
     #: The values of `pooling` that it takes.
     poolings: tuple[str, ...] = ("none", "complete")
     #: The least and the greatest `bias`, given the experiment and its number of objects.
     bias_range: Callable[[Any, int], tuple[float, float]] = lambda experiment, objects: (-1e3, 1e3)
-    #: If it is discrete, how many meanings one word can have, given the same. An oversized world is then
-    #: refused before JAX loads.
-    meanings_per_word: Callable[[Any, int], int] | None = None
+    #: The key, if any, of the table that it cannot do without.
+    table: str | None = None
 
 
 def _binned_bias_range(experiment: Any, objects: int) -> tuple[float, float]:
@@ -41,38 +41,61 @@ def _binned_bias_range(experiment: Any, objects: int) -> tuple[float, float]:
     return -most, most
 
 
+ANY_MEANINGS, TRUTH_VALUES = ("graded", "real", "boolean"), ("graded", "boolean")
+
 PRIORS: dict[str, PriorEntry] = {
     "binned": PriorEntry(
-        "rsa_jax.model.priors:Binned",
-        "graded",
-        ("bias", "fits", "pooling"),
-        bias_range=_binned_bias_range,
-        meanings_per_word=lambda experiment, objects: (
-            len(experiment.fits) ** (1 if objects == 2 else objects)
-        ),
+        "rsa_jax.model.priors:Binned", ("graded",), ("bias", "fits", "pooling"), bias_range=_binned_bias_range
     ),
     "beta": PriorEntry(
         "rsa_jax.model.priors:BetaFits",
-        "graded",
+        ("graded",),
         ("bias", "pooling"),
         bias_range=lambda experiment, objects: (-0.19, 1e3),
     ),
     "gaussian": PriorEntry(
-        "rsa_jax.model.priors:Gaussian", "real", ("bias", "population_sd", "community_sd", "partner_sd")
+        "rsa_jax.model.priors:Gaussian",
+        ("real",),
+        ("bias", "population_sd", "community_sd", "partner_sd", "lexicon", "lexicon_scale", "fixed_words"),
     ),
     "categorical": PriorEntry(
         "rsa_jax.model.priors:Categorical",
-        "boolean",
+        ("boolean",),
         ("bias", "pooling"),
         bias_range=lambda experiment, objects: (-1 / objects, 1 - 1 / objects),
-        meanings_per_word=lambda experiment, objects: objects,
     ),
     "hierarchical": PriorEntry(
         "rsa_jax.model.priors:Hierarchical",
-        "boolean",
+        ("boolean",),
         ("pooling",),
         poolings=("none", "partial", "complete"),
-        meanings_per_word=lambda experiment, objects: objects,
+    ),
+    "known": PriorEntry(
+        "rsa_jax.model.table_priors:Known",
+        ANY_MEANINGS,
+        ("meanings", "lexicon", "lexicon_scale"),
+        table="lexicon",
+    ),
+    "bernoulli": PriorEntry(
+        "rsa_jax.model.table_priors:BernoulliCells", TRUTH_VALUES, ("pooling", "lexicon"), table="lexicon"
+    ),
+    "refinements": PriorEntry(
+        "rsa_jax.model.table_priors:Refinements",
+        TRUTH_VALUES,
+        ("meanings", "pooling", "lexicon", "fixed_words"),
+        table="lexicon",
+    ),
+    "listed": PriorEntry(
+        "rsa_jax.model.table_priors:Listed",
+        ANY_MEANINGS,
+        ("meanings", "pooling", "lexicons", "lexicon_weights", "lexicon_scale"),
+        table="lexicons",
+    ),
+    "senses": PriorEntry(
+        "rsa_jax.model.table_priors:Senses",
+        ANY_MEANINGS,
+        ("meanings", "pooling", "senses", "sense_weights", "lexicon", "lexicon_scale"),
+        table="senses",
     ),
 }
 
@@ -81,6 +104,7 @@ MEASURES: dict[str, Any] = {
     "conventions": "rsa_jax.measures.population:conventions",
     "code-switching": "rsa_jax.measures.population:code_switching",
     "overlap": "rsa_jax.measures.shared_words:overlap",
+    "vocabulary": "rsa_jax.measures.vocabulary:vocabulary",
 }
 
 

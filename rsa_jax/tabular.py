@@ -1,6 +1,5 @@
 """Reading tables as people save them."""
 
-import math
 import re
 import statistics
 from collections.abc import Iterable
@@ -13,13 +12,11 @@ import pandas as pd
 from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.rows import Row, is_workbook, read_delimited, sheet_rows, split_rows
-from rsa_jax.text import NUMBER, shown
+from rsa_jax.text import ROW_NAME_HEADER, parse_number, shown
 
 DELIMITERS = (",", "\t", ";")
 SAMPLED_ROWS = 40
 LISTED_COLUMNS = 40
-ROW_NAME_HEADER = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
-GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 POINTED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -34,15 +31,8 @@ def read_table(
     the `delimiter`, and how many `title_rows` and `blank_rows` were passed over.
     """
     spellings = {name.casefold(): name for name in expected}
-    if is_workbook(path):
-        delimiter, every_row = ",", sheet_rows(path)
-    else:
-        text = read_delimited(path)
-        delimiter = max(DELIMITERS, key=lambda each: _delimiter_score(text, each, spellings, header))
-        every_row = list(split_rows(text, delimiter, path))
+    every_row, delimiter = _every_row(path, spellings, header)
     rows = [row for row in every_row if any(row.cells)]
-    if not rows:
-        raise InputError(f"{path} is empty")
     if header:
         start = _header_position(rows[:SAMPLED_ROWS], spellings)
         names, body = rows[start].cells, rows[start + 1 :]
@@ -56,6 +46,25 @@ def read_table(
         path=str(path), delimiter=delimiter, title_rows=start, blank_rows=len(every_row) - len(rows)
     )
     return frame
+
+
+def read_rows(path: str | PathLike[str]) -> tuple[list[Row], str]:
+    """The rows that are not blank, from the first below any title, and the file's delimiter."""
+    every_row, delimiter = _every_row(path, {}, header=True)
+    rows = [row for row in every_row if any(row.cells)]
+    return rows[_header_position(rows[:SAMPLED_ROWS], {}) :], delimiter
+
+
+def _every_row(path: str | PathLike[str], spellings: dict[str, str], header: bool) -> tuple[list[Row], str]:
+    if is_workbook(path):
+        delimiter, rows = ",", sheet_rows(path)
+    else:
+        text = read_delimited(path)
+        delimiter = max(DELIMITERS, key=lambda each: _delimiter_score(text, each, spellings, header))
+        rows = list(split_rows(text, delimiter, path))
+    if not any(any(row.cells) for row in rows):
+        raise InputError(f"{path} is empty")
+    return rows, delimiter
 
 
 def as_text_table(frame: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -80,20 +89,6 @@ def require_columns(table: pd.DataFrame, names: Iterable[str], hint: str = "") -
 def column_list(table: pd.DataFrame) -> str:
     more = ", ..." if len(table.columns) > LISTED_COLUMNS else ""
     return ", ".join(map(shown, table.columns[:LISTED_COLUMNS])) + more
-
-
-def parse_number(text: str, *, delimiter: str = ",", where: str = "") -> float:
-    """A finite number. A decimal comma is read only where the file's delimiter leaves no doubt."""
-    prefix = f"{where}: " if where else ""
-    plain = text.strip().replace("\N{MINUS SIGN}", "-")
-    if "," in plain and NUMBER.fullmatch(plain.replace(",", ".")):
-        # Semicolons come from locales with a decimal comma; tabs come from any locale.
-        if delimiter == "," or (delimiter != ";" and GROUPED_THOUSANDS.fullmatch(plain)):
-            raise InputError(f"{prefix}the comma in {shown(text)} is ambiguous; write 1234.5, with a point")
-        plain = plain.replace(",", ".")
-    if not NUMBER.fullmatch(plain) or not math.isfinite(float(plain)):
-        raise InputError(f"{prefix}expected a number, found {shown(text) if plain else 'an empty cell'}")
-    return float(plain)
 
 
 def parse_numbers(table: pd.DataFrame, column: str) -> pd.Series:

@@ -53,7 +53,9 @@ def read(path: Path, *columns: str) -> pd.DataFrame:
 
 def read_games(folder: Path) -> pd.DataFrame:
     """The complete games. Each had its own words, which become w1 to w16 in alphabetical order."""
-    clicks = read(folder / "allClicks.csv", "gameid", "trialNum", "intendedName", "clickedName", *SHOWN)
+    clicks = read(
+        folder / "allClicks.csv", "gameid", "trialNum", "intendedName", "clickedName", "condition", *SHOWN
+    )
     clicks = clicks[clicks.groupby("gameid")["trialNum"].transform("size") == TRIALS]
     drops = read(folder / "allDrops.csv", "gameid", "trialNum", "text")
     banks = read(folder / "allWordPostTest.csv", "gameid", "target").drop_duplicates().sort_values("target")
@@ -70,6 +72,7 @@ def read_games(folder: Path) -> pd.DataFrame:
             "target": trials["intendedName"],
             "utterance": trials["word"],
             "response": trials["clickedName"],
+            "condition": trials["condition"],
             "context": trials[SHOWN].agg(" ".join, axis="columns"),
         }
     )

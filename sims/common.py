@@ -12,11 +12,15 @@ from rsa_jax import Result
 from rsa_jax.errors import RsaJaxError
 
 
+def parser(description: str | None, runs: int) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--runs", type=int, default=runs, help="dyads or networks for each setting")
+    options.add_argument("--out", type=Path, default=Path("results/figures"), help="folder for the figures")
+    return options
+
+
 def options(description: str | None, runs: int) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--runs", type=int, default=runs, help="dyads or networks for each setting")
-    parser.add_argument("--out", type=Path, default=Path("results/figures"), help="folder for the figures")
-    return parser.parse_args()
+    return parser(description, runs).parse_args()
 
 
 def data_options(description: str | None, name: str) -> argparse.ArgumentParser:

@@ -52,13 +52,14 @@ def command(*arguments, cwd=None, **environment):
 
 def in_process(*arguments):
     """The exit status, output and errors of a command, without the cost of a new process."""
-    from rsa_jax.cli import app, fit, simulation
+    from rsa_jax.cli import app, fit, predict, simulation
 
     output, errors = io.TextIOWrapper(io.BytesIO(), write_through=True), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["rsa-jax", *map(str, arguments)]),
         mock.patch.object(simulation, "starting", nullcontext),
         mock.patch.object(fit, "starting", nullcontext),
+        mock.patch.object(predict, "starting", nullcontext),
         redirect_stdout(output),
         redirect_stderr(errors),
         pytest.raises(SystemExit) as stop,

@@ -99,7 +99,7 @@ def test_an_added_engine_serves_only_what_it_declares(toy):
 
 
 def test_an_added_prior_is_checked_by_its_entry_and_plays_as_the_same_function_does(monkeypatch):
-    entry = registry.PriorEntry(Coins, "graded", ("bias",), bias_range=lambda *_: (-0.5, 0.5))
+    entry = registry.PriorEntry(Coins, ("graded",), ("bias",), bias_range=lambda *_: (-0.5, 0.5))
     monkeypatch.setitem(registry.PRIORS, "coins", entry)
     named = rsa_jax.load("arbitrariness", prior="coins", bias=0.3, runs=50)
     as_function = rsa_jax.load(named, prior=lambda world, params: Coins()(world, params))

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from rsa_jax.errors import InputError
-from rsa_jax.tabular import parse_number, parse_numbers, read_table, require_columns
+from rsa_jax.tabular import parse_numbers, read_table, require_columns
+from rsa_jax.text import parse_number
 from rsa_jax.written_csv import read_written_csv, write_csv
 
 

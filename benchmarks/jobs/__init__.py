@@ -7,11 +7,25 @@ from jobs.discrete import contexts, discount, grid, long, network, reduction
 from jobs.features import exact, predict, presets, societies, tables
 from jobs.fitting import fitting
 from jobs.hierarchy import moved, sds
+from jobs.lexicons import lexicons
 from jobs.scaling import cores, scaling
 from jobs.sizes import refusals, tenfold
 
 _IN_ORDER = (
     *(reduction, discount, contexts, long, grid, network, community, moved, sds, svi, tangrams),
-    *(presets, tables, exact, societies, predict, corpora, fitting, scaling, tenfold, refusals, cores),
+    *(
+        presets,
+        tables,
+        exact,
+        societies,
+        predict,
+        lexicons,
+        corpora,
+        fitting,
+        scaling,
+        tenfold,
+        refusals,
+        cores,
+    ),
 )
 JOBS: dict[str, Job] = {job.__name__: job for job in _IN_ORDER}

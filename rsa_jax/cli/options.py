@@ -17,6 +17,13 @@ ExperimentName = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's 
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a key; may be repeated.")
 ]
+GridAxes = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=VALUES", help="1,5,10 or START:STOP:COUNT or START:STOP:COUNT:log; may be repeated."
+    ),
+]
+GridFile = Annotated[Path | None, Option(metavar="CSV", help="One setting in each row.")]
 Out = Annotated[Path | None, Option(help="The output folder; by default one under results/.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace other results in the output folder.")]
 
@@ -43,6 +50,17 @@ def load_changed(source: str, changes: list[str] | None, **options: Any) -> "Exp
 
     values = {name: parse_value(text) for name, text in assignments("--set", changes).items()}
     return load(source, **values | {name: value for name, value in options.items() if value is not None})
+
+
+def load_swept(
+    source: str, changes: list[str] | None, grid: list[str] | None, grid_file: Path | None, **options: Any
+) -> "Experiment":
+    from rsa_jax.experiment.grid import with_grid
+
+    loaded = with_grid(load_changed(source, changes, **options), assignments("--grid", grid), grid_file)
+    for name in loaded.grid.keys() & assignments("--set", changes).keys():
+        raise InputError(f"{name} is both set and swept")
+    return loaded
 
 
 def default_folder(name: str, folder_at: Callable[[Path], "OutputFolder"]) -> "OutputFolder":

@@ -9,11 +9,13 @@ from typer import Option
 from rsa_jax.cli.options import (
     Changes,
     ExperimentName,
+    GridAxes,
+    GridFile,
     Out,
     Overwrite,
-    assignments,
     default_folder,
     load_changed,
+    load_swept,
 )
 from rsa_jax.cli.startup import starting
 from rsa_jax.errors import ComputeError, InputError
@@ -58,13 +60,8 @@ def run(
 
 def sweep(
     experiment: ExperimentName,
-    grid: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=VALUES", help="1,5,10 or START:STOP:COUNT or START:STOP:COUNT:log; may be repeated."
-        ),
-    ] = None,
-    grid_file: Annotated[Path | None, Option(metavar="CSV", help="One setting in each row.")] = None,
+    grid: GridAxes = None,
+    grid_file: GridFile = None,
     keep_trials: Annotated[bool, Option("--keep-trials", help="Also write every trial.")] = False,
     keep_runs: Annotated[bool, Option("--keep-runs", help="Also write each run's measures.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
@@ -76,14 +73,9 @@ def sweep(
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate every setting of a grid. If it is interrupted, the same command resumes it."""
-    from rsa_jax.experiment.grid import with_grid
-
-    loaded = load_changed(experiment, changes, runs=runs, seed=seed, exact=exact or None)
-    loaded = with_grid(loaded, assignments("--grid", grid), grid_file)
+    loaded = load_swept(experiment, changes, grid, grid_file, runs=runs, seed=seed, exact=exact or None)
     if not loaded.grid:
         raise InputError("nothing to sweep; give --grid NAME=VALUES or --grid-file CSV")
-    for name in loaded.grid.keys() & assignments("--set", changes).keys():
-        raise InputError(f"{name} is both set and swept")
     _execute(loaded, keep_trials, keep_runs, out, overwrite, scheduler)
 
 

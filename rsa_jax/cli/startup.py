@@ -5,11 +5,15 @@ import gc
 import importlib
 import os
 import re
+import sys
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+Answer = TypeVar("Answer")
 
 
 @contextmanager
@@ -25,6 +29,19 @@ def starting() -> Iterator[None]:
         gc.set_threshold(20_000)
         gc.enable()
         atexit.register(gc.freeze)
+
+
+def in_background(work: Callable[[], Answer], wanted: bool = True) -> Callable[[], Answer]:
+    """Gives the function that returns `work`'s answer. Where a fork is safe, another core starts on it."""
+    if not wanted or sys.platform != "linux" or "jax" in sys.modules or threading.active_count() > 1:
+        return work
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    pool = ProcessPoolExecutor(1, get_context("fork"), initializer=gc.enable)
+    answer = pool.submit(work)
+    pool.shutdown(wait=False)
+    return answer.result
 
 
 def _keep_compiled_kernels() -> None:

@@ -6,6 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.schema import Experiment
@@ -71,12 +73,16 @@ def one_each(key: str, values: Sequence[object], count: int, things: str) -> Non
 def build_world(experiment: Experiment) -> World:
     objects = named("objects", experiment.objects, "o")
     words = named("words", experiment.words, "w")
+    table = {str(word): tuple(map(float, row)) for word, *row in (experiment.lexicon or ())[1:]}
+    fixed = experiment.fixed_words or ()
+    if experiment.prior == "senses":
+        words, fixed = (*(word for word in table if word not in words), *words), tuple(table)
     limits.OBJECTS.check(len(objects))
     limits.WORDS.check(len(words))
     if len(objects) < 2:
         raise InputError("objects needs two or more names")
     if experiment.leans is None:
-        leans = tuple(word * len(objects) // len(words) for word in range(len(words)))
+        leans = _default_leans(experiment, words, len(objects))
     else:
         one_each("leans", experiment.leans, len(words), "words")
         leans = tuple(index_of("object", name, objects) for name in experiment.leans)
@@ -92,7 +98,23 @@ def build_world(experiment: Experiment) -> World:
         word_costs=costs,
         object_prior=_shares(weights),
         contexts=_contexts(experiment, objects),
+        lexicon_rows=tuple(table.get(word, (0.0,) * len(objects)) for word in words) if table else None,
+        fixed_words=tuple(number for number, word in enumerate(words) if word in fixed),
     )
+
+
+def _default_leans(experiment: Experiment, words: tuple[str, ...], objects: int) -> tuple[int, ...]:
+    """The object of a word's largest value, in the table or on average over several; else evenly in order."""
+    tables, weights = [experiment.lexicon] if experiment.lexicon else [], None
+    if experiment.prior == "listed":
+        tables, weights = list(experiment.lexicons or ()), experiment.lexicon_weights
+        if weights:
+            one_each("lexicon_weights", weights, len(tables), "lexicons")
+    largest = {}
+    if tables:
+        mean = np.average([[row[1:] for row in table[1:]] for table in tables], axis=0, weights=weights)
+        largest = {row[0]: int(values.argmax()) for row, values in zip(tables[0][1:], mean, strict=True)}
+    return tuple(largest.get(word, number * objects // len(words)) for number, word in enumerate(words))
 
 
 def _shares(weights: tuple[float, ...]) -> tuple[float, ...]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
-from rsa_jax.experiment.building import build_society, build_world, episode_shape, one_each, stage
-from rsa_jax.experiment.schema import TRACED, DesignRow, Experiment, Variation, is_code
+from rsa_jax.experiment.building import build_society, build_world, episode_shape, one_each
+from rsa_jax.experiment.lexicons import check_lexicons
+from rsa_jax.experiment.schema import NEWER_KEYS, TRACED, DesignRow, Experiment, Variation, is_code
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.topologies import TOPOLOGIES, topology_of
 from rsa_jax.experiment.world import World
@@ -31,7 +32,8 @@ def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
     if experiment.agent == "rsa":
         _check_theory(experiment)
         if experiment.prior_entry:
-            _check_prior(experiment, experiment.prior_entry, stage(experiment)[0])
+            _check_pooling(experiment, experiment.prior_entry)
+        check_lexicons(experiment, world)
     elif "beliefs" in experiment.record or experiment.unknown_from or experiment.exact:
         raise InputError("recorded beliefs, unknown_from and exact need agent = 'rsa'")
     for name in TRACED:
@@ -51,7 +53,7 @@ def value_range(experiment: Experiment, name: str) -> tuple[float, float]:
         return experiment.prior_entry.bias_range(experiment, objects)
     if name == "cost_weight" and experiment.weights == "tradeoff":
         return 0.0, 1.0
-    if name not in TRACED:
+    if name not in TRACED or name in experiment.parameters:
         return (0.0, 1e7) if name in REINFORCEMENT_PARAMETERS else (-1e30, 1e30)
     bounds = Experiment.model_fields[name].metadata
     low = max([-1e30, *(each.ge for each in bounds if hasattr(each, "ge"))])
@@ -66,18 +68,23 @@ def check_number(experiment: Experiment, name: str, value: Any) -> None:
 
 def applies(experiment: Experiment, name: str) -> bool:
     """Whether a key can change this experiment's results."""
-    if name in TRACED and experiment.has_code:
+    if name in experiment.parameters or (name in TRACED and experiment.has_code):
         return True
     prior = experiment.prior_entry
     rsa_keys = {key: bool(prior and key in prior.keys) for each in PRIORS.values() for key in each.keys}
     rsa_keys |= {
-        "listener_alpha": experiment.listener == "softmax",
+        "bias": rsa_keys["bias"] and experiment.lexicon is None,
+        "lexicon_scale": rsa_keys["lexicon_scale"] and _has_scalable_table(experiment),
+        **dict.fromkeys(("utility", "listener"), experiment.recursion != "marginal"),
+        "listener_alpha": experiment.listener == "softmax" and experiment.recursion != "marginal",
         "conjunction": not experiment.is_code("meanings"),
         "learn_from": experiment.likelihood is None,
     }
     rsa_keys |= dict.fromkeys(
-        ("meanings", "prior", "depth", "alpha", "weights", "imagined_listener", "utility", "listener"), True
+        ("meanings", "prior", "depth", "alpha", "weights", "imagined_listener", "recursion"), True
     )
+    if name == "lexicon" and (prior is None or experiment.agent != "rsa"):
+        return True  # It names the words and objects, and a user's own functions may read it.
     rsa_keys |= dict.fromkeys(("likelihood", "epsilon", "inference", "effort", "tolerance"), True)
     if name in rsa_keys:
         return rsa_keys[name] and experiment.agent == "rsa"
@@ -87,6 +94,13 @@ def applies(experiment: Experiment, name: str) -> bool:
         "grid_mode": bool(experiment.grid),
         **dict.fromkeys(("blocks", "swap_roles"), not (experiment.design and experiment.design[0].block)),
     }.get(name, True)
+
+
+def _has_scalable_table(experiment: Experiment) -> bool:
+    """No power changes a fit of 0 or 1."""
+    tables = [experiment.lexicon or (), experiment.senses or (), *(experiment.lexicons or ())]
+    values = {value for table in tables for row in table[1:] for value in row[1:]}
+    return bool(values - ({0, 1} if experiment.meanings in ("graded", "boolean") else {0}))
 
 
 def _check_society(experiment: Experiment, society: Society) -> None:
@@ -148,7 +162,7 @@ def _check_sizes(experiment: Experiment, world: World, society: Society) -> None
 
 def _check_parameters(experiment: Experiment) -> None:
     for name, value in experiment.parameters.items():
-        if name in Experiment.model_fields:
+        if name in Experiment.model_fields and name not in NEWER_KEYS:
             raise InputError(f"parameters.{name} is a built-in key; set it above [parameters]")
         try:
             numeric = np.isfinite(np.array(value, dtype=float)).all()
@@ -172,13 +186,18 @@ def _check_names(experiment: Experiment) -> None:
 
 def _check_theory(experiment: Experiment) -> None:
     if not experiment.is_code("meanings"):
-        priors = [name for name, prior in PRIORS.items() if prior.meanings == experiment.meanings]
+        priors = [name for name, prior in PRIORS.items() if experiment.meanings in prior.meanings]
         for name, allowed in (("conjunction", CONJUNCTIONS[str(experiment.meanings)]), ("prior", priors)):
             if not experiment.is_code(name) and getattr(experiment, name) not in allowed:
                 raise InputError(
                     f"meanings = {experiment.meanings!r} needs {name} to be "
                     f"{' or '.join(map(repr, allowed))}, not {getattr(experiment, name)!r}"
                 )
+    for name in ("utility", "listener") if experiment.recursion == "marginal" else ():
+        if experiment.is_code(name):
+            raise InputError(
+                f"recursion = 'marginal' has rules of its own, so {name} cannot be your function"
+            )
     if list(experiment.fits) != sorted(set(experiment.fits)):
         raise InputError("fits must rise from each value to the next")
     if not experiment.feedback and experiment.learn_from == "target" and experiment.likelihood is None:
@@ -187,14 +206,12 @@ def _check_theory(experiment: Experiment) -> None:
         )
 
 
-def _check_prior(experiment: Experiment, prior: PriorEntry, world: World) -> None:
+def _check_pooling(experiment: Experiment, prior: PriorEntry) -> None:
     if "pooling" in prior.keys and experiment.pooling not in prior.poolings:
         raise InputError(
             f"prior {experiment.prior!r} has no {experiment.pooling} pooling; "
             f"it takes {' or '.join(prior.poolings)}"
         )
-    if prior.meanings_per_word:
-        world.check_table_size(prior.meanings_per_word(experiment, len(world.objects)) ** len(world.words))
 
 
 def _check_variation(experiment: Experiment, name: str, variation: Variation, society: Society) -> None:

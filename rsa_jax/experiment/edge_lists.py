@@ -14,8 +14,8 @@ import pandas as pd
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.agent_names import agent_name, are_numbers, refuse_gap
 from rsa_jax.rows import Row, is_workbook, read_delimited, sheet_rows, split_rows
-from rsa_jax.tabular import ROW_NAME_HEADER, SAMPLED_ROWS, as_text_table
-from rsa_jax.text import shown
+from rsa_jax.tabular import SAMPLED_ROWS, as_text_table
+from rsa_jax.text import ROW_NAME_HEADER, shown
 
 HEADERS = (("from", "to"), ("source", "target"))
 #: Headers such as V1,V2, which could also be an edge between two agents.

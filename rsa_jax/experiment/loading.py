@@ -15,6 +15,7 @@ from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.checks import REINFORCEMENT_PARAMETERS, applies, check
 from rsa_jax.experiment.code import functions, reference, references
+from rsa_jax.experiment.lexicons import IMPLIED_PRIORS, embed_lexicons
 from rsa_jax.experiment.networks import embed_network
 from rsa_jax.experiment.schema import Experiment, Origin
 from rsa_jax.text import read_text, shown
@@ -30,7 +31,7 @@ SECTIONS = {
     "measures": "Running",
 }
 TABLES = ("edges", "design", "parameters", "vary", "grid")
-#: TOML has no None, so in a grid this text leaves a key unset.
+#: TOML has no None, so in a grid or a change this text leaves a key unset.
 UNSET = "unset"
 #: TOML's parser needs time and memory that grow with the square of a key's parts.
 LONG_KEY = re.compile(r"(?:^|[{,])(?:[^.=,{\n]*+\.){256}", re.MULTILINE)
@@ -52,17 +53,28 @@ def load(source: str | Path | Experiment, /, **changes: Any) -> Experiment:
         values = {"name": path.stem} | read_toml(path)
         values.pop("provenance", None)
         rows = embed_network(values, dict(values), path.parent)
+        embed_lexicons(values, dict(values), path.parent)
         _find_code(values, path.parent)
-    changes = {name: plain(value) for name, value in changes.items()}
+    changes = {name: unless_unset(name, plain(value)) for name, value in changes.items()}
     check_value(changes)
     apply_changes(values, changes)
+    embed_lexicons(values, _without(changes, values["parameters"]), Path())
     experiment = build(values, embed_network(values, changes, Path()) or rows)
     experiment._origin = origin
     if not experiment.grid:
-        for name in changes:
-            if not applies(experiment, name):
+        for name, value in changes.items():
+            if value is not None and not applies(experiment, name):
                 raise InputError(f"{name} has no effect in this experiment")
     return experiment
+
+
+def unless_unset(name: str, value: Any) -> Any:
+    field = Experiment.model_fields.get(name)
+    return None if isinstance(value, str) and value == UNSET and field and field.default is None else value
+
+
+def _without(changes: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name, value in changes.items() if name not in names}
 
 
 def check_value(value: Any, depth: int = 0) -> None:
@@ -83,7 +95,9 @@ def plain(value: Any) -> Any:
 
 def apply_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
     """Set keys and users' parameters by their flat names. A name that is set is no longer swept."""
-    values.update({name: value for name, value in changes.items() if name in Experiment.model_fields})
+    own = changes.get("parameters", values.get("parameters"))
+    keys = _without(changes, own if isinstance(own, dict) else ())
+    values.update({name: value for name, value in keys.items() if name in Experiment.model_fields})
     for table in ("parameters", "grid", "vary"):
         if not isinstance(values.get(table, {}), dict):
             raise InputError(f"{table} must be a table")
@@ -168,7 +182,10 @@ def to_toml(experiment: Experiment, provenance: Mapping[str, Any] | None = None)
             lines += ["", f"# {SECTIONS[name]}"]
         if name in TABLES or (not applies(experiment, name) and getattr(experiment, name) == field.default):
             continue
-        line = f"# {name} =" if values[name] is None else _assignment(name, values[name])
+        if name in IMPLIED_PRIORS and values[name]:
+            lines += [f"# {field.description}", f"{name} = {_row_by_row(values[name])}"]
+            continue
+        line = f"# {name} =" if values[name] is None else f"{name} = {_inline(values[name])}"
         lines.append(f"{line:<32}  # {field.description}")
     tables = {name: values[name] for name in TABLES if values[name]}
     if provenance:
@@ -181,13 +198,17 @@ def grid_labels(values: Iterable[Any]) -> list[Any]:
     return [UNSET if value is None else value for value in references(values)]
 
 
-def _assignment(name: str, value: Any) -> str:
-    def inline(each: Any) -> str:
-        if isinstance(each, list):
-            return f"[{', '.join(map(inline, each))}]"
-        return tomli_w.dumps({"v": each}).removeprefix("v = ").strip()
+def _inline(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
 
-    return f"{name} = {inline(value)}"
+
+def _row_by_row(rows: list[Any], indent: str = "") -> str:
+    if not isinstance(rows[0], list):
+        return _inline(rows)
+    inner = indent + "    "
+    return "[\n" + "".join(f"{inner}{_row_by_row(row, inner)},\n" for row in rows) + indent + "]"
 
 
 def _writable(value: Any) -> Any:

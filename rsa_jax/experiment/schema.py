@@ -19,6 +19,10 @@ Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 Label = Annotated[str, StringConstraints(min_length=1), Field(coerce_numbers_to_str=True)]
 Code = Annotated[str, StringConstraints(pattern=r"^[\w.]+:[\w.<>]+$")] | Callable[..., Any]
 
+Weights = tuple[Annotated[Number, Field(gt=0)], ...]
+#: A header that names the objects, and then rows that each start with their word or sense.
+StoredTable = tuple[tuple[str | Number, ...], ...]
+
 #: The numbers that kernels trace, so that a grid over them compiles once.
 TRACED = (
     "alpha",
@@ -30,8 +34,14 @@ TRACED = (
     "partner_sd",
     "epsilon",
     "discount",
+    "lexicon_scale",
 )
 SDS = ("population_sd", "community_sd", "partner_sd")
+#: Keys that format 1 lacked. A stored experiment may have a parameter of that name, which then keeps it.
+NEWER_KEYS = (
+    *("tolerance", "lexicon", "lexicons", "senses", "lexicon_weights", "sense_weights", "lexicon_scale"),
+    *("fixed_words", "recursion"),
+)
 #: The keys that may hold a user's function.
 FUNCTION_KEYS = ("prior", "meanings", "utility", "listener", "likelihood", "agent")
 
@@ -80,15 +90,13 @@ class Experiment(Strict):
 
     objects: Annotated[Count, Field(ge=2, le=100)] | Names = key(2, "a count, or names")
     words: Annotated[Count, Field(le=1000)] | Names = key(2, "a count, or names")
-    leans: Names | None = key(None, "the object that each word leans to; unset, shared evenly in order")
+    leans: Names | None = key(None, "the object that each word leans to; unset, by lexicon, or evenly")
     max_length: Count = key(1, "words in the longest conjunction")
     conjunctions: Literal["all", "same-object"] | tuple[str, ...] = key(
         "all", 'all, same-object, or a list such as ["w1 w2"]'
     )
     word_costs: tuple[NonNegative, ...] | None = key(None, "the cost of each word; unset, 1 each")
-    object_prior: tuple[Annotated[Number, Field(gt=0)], ...] | None = key(
-        None, "a weight for each object; unset, uniform"
-    )
+    object_prior: Weights | None = key(None, "a weight for each object; unset, uniform")
     contexts: Annotated[Count, Field(ge=2)] | Annotated[tuple[Names, ...], Field(min_length=1)] | None = key(
         None, "a size, or lists of objects; unset, all objects"
     )
@@ -96,6 +104,15 @@ class Experiment(Strict):
     meanings: Literal["graded", "real", "boolean"] | Code = key("graded", "graded, real, boolean or code")
     conjunction: Literal["product", "logit", "and"] = key("product", "product, logit or and")
     prior: Name | Code = key("binned", f"{', '.join(PRIORS)} or code")
+    lexicon: StoredTable | None = key(None, "a table of words by objects: a file, or rows")
+    lexicon_scale: Annotated[Number, Field(ge=0, le=1e3)] = key(1.0, "multiplies the log fits in the tables")
+    fixed_words: Names | None = key(None, "the words that keep their row of lexicon")
+    lexicons: Annotated[tuple[StoredTable, ...], Field(min_length=1)] | None = key(
+        None, "the tables that a partner may have"
+    )
+    lexicon_weights: Weights | None = key(None, "a weight for each of lexicons; unset, uniform")
+    senses: StoredTable | None = key(None, "a table of the senses that a word may have, by objects")
+    sense_weights: Weights | None = key(None, "a weight for each of senses; unset, uniform")
     fits: Annotated[tuple[Chance, ...], Field(min_length=2)] = key(
         (0.01, 0.25, 0.5, 0.75, 0.99), "the values of a binned fit, rising"
     )
@@ -106,6 +123,9 @@ class Experiment(Strict):
     partner_sd: Annotated[Number, Field(ge=0, le=1e3)] = key(1.0, "sd of what is one partner's own")
 
     agent: Literal["rsa", "reinforcement"] | Code = key("rsa", "rsa, reinforcement or code")
+    recursion: Literal["per-lexicon", "marginal"] = key(
+        "per-lexicon", "per-lexicon, or marginal to average over lexicons at the first level"
+    )
     depth: Annotated[Count, Field(le=50)] = key(1, "the n of Sn and Ln")
     alpha: NonNegative = key(10.0, "the speaker's weight on informativity")
     cost_weight: NonNegative = key(1.0, "the speaker's weight on cost")

@@ -1,7 +1,7 @@
 """The settings of a sweep, each checked. A plain run is a sweep of one setting."""
 
 import math
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,19 +11,21 @@ import numpy as np
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.building import build_society, build_world, episode_shape
-from rsa_jax.experiment.checks import applies, check_number
+from rsa_jax.experiment.checks import applies, check_number, value_range
+from rsa_jax.experiment.lexicons import IMPLIED_PRIORS
 from rsa_jax.experiment.loading import (
     TABLES,
-    UNSET,
     apply_changes,
     build,
     grid_labels,
+    unless_unset,
 )
 from rsa_jax.experiment.schema import Experiment
 
 #: Keys that describe the whole job, not one setting.
 UNSWEEPABLE = (
     *TABLES,
+    *IMPLIED_PRIORS,
     "name",
     "description",
     "runs",
@@ -115,7 +117,9 @@ def expand(experiment: Experiment, places: list[str] | None = None, in_memory: b
             blocks += len(rows) * build_society(last).episodes * episode_shape(last, build_world(last))[0]
             limits.BLOCKS_IN_MEMORY.check(blocks)
         for name in traced:
-            for code in np.unique(codes[name][rows]):
+            for code in _doubtful(
+                levels[name], np.unique(codes[name][rows]), value_range(structures[-1], name)
+            ):
                 try:
                     check_number(structures[-1], name, levels[name][code])
                 except InputError as error:
@@ -128,6 +132,14 @@ def expand(experiment: Experiment, places: list[str] | None = None, in_memory: b
         if len(distinct) < count:
             raise blame(InputError("repeats an earlier setting"), np.setdiff1d(np.arange(count), distinct))
     return Settings(levels, codes, structures, structure)
+
+
+def _doubtful(levels: list[Any], codes: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:
+    """The codes of the levels that are not plainly within bounds. There may be a million."""
+    if set(map(type, levels)) != {float}:
+        return codes
+    values = np.array(levels)[codes]
+    return codes[~((bounds[0] <= values) & (values <= bounds[1]))]
 
 
 def sweepable(experiment: Experiment) -> list[str]:
@@ -146,28 +158,37 @@ def _levels_and_codes(experiment: Experiment) -> tuple[dict[str, list[Any]], dic
     for name, values in experiment.grid.items():
         if isinstance(experiment.parameters.get(name), list):
             raise InputError(f"grid: {name} is an array, and cannot be swept; sweep a number that scales it")
-        if name in UNSWEEPABLE:
+        if name in UNSWEEPABLE and name not in experiment.parameters:
             raise InputError(f"grid: {name} cannot be swept")
         if name not in sweepable(experiment):
             raise unknown("parameter", name, sweepable(experiment))
         if not values:
             raise InputError(f"grid: {name} has no values")
-        found: dict[Any, tuple[int, Any]] = {}
-        numbers, field = [], Experiment.model_fields.get(name)
-        for value in values:
-            if isinstance(value, str) and value == UNSET and field and field.default is None:
-                value = None
-            if isinstance(value, float | int) and not isinstance(value, bool):
-                value = (
-                    float(value) if experiment.is_real(name) or not float(value).is_integer() else int(value)
-                )
-            numbers.append(
-                found.setdefault(id(value) if callable(value) else repr(value), (len(found), value))[0]
-            )
-        levels[name], codes[name] = [value for _, value in found.values()], np.array(numbers, np.int32)
-        if experiment.grid_mode == "product" and len(found) < len(values):
+        levels[name], codes[name] = _distinct_values(experiment, name, values)
+        if experiment.grid_mode == "product" and len(levels[name]) < len(values):
             raise InputError(f"grid: {name} has a value twice")
     if experiment.grid_mode == "product":
         mesh = np.meshgrid(*codes.values(), indexing="ij")
         codes = {name: axis.ravel() for name, axis in zip(codes, mesh, strict=True)}
     return levels, codes
+
+
+def _distinct_values(
+    experiment: Experiment, name: str, values: Sequence[Any]
+) -> tuple[list[Any], np.ndarray]:
+    """An axis's levels in the order of their first mention, and which one each value is."""
+    is_real = experiment.is_real(name)
+    if is_real and set(map(type, values)) <= {float, int}:
+        reals, firsts, codes = np.unique(np.array(values, float), return_index=True, return_inverse=True)
+        order = np.argsort(firsts)
+        return reals[order].tolist(), np.argsort(order).astype(np.int32)[codes]
+    found: dict[Any, tuple[int, Any]] = {}
+    numbers = []
+    for value in values:
+        value = unless_unset(name, value)
+        if isinstance(value, float | int) and not isinstance(value, bool):
+            value = float(value) if is_real or not float(value).is_integer() else int(value)
+        numbers.append(
+            found.setdefault(id(value) if callable(value) else repr(value), (len(found), value))[0]
+        )
+    return [value for _, value in found.values()], np.array(numbers, np.int32)

@@ -21,6 +21,21 @@ class World:
     word_costs: tuple[float, ...]
     object_prior: tuple[float, ...]
     contexts: tuple[tuple[int, ...], ...]
+    #: Each word's row of the experiment's `lexicon`, if it has one; zeros for a word that the table lacks.
+    lexicon_rows: tuple[tuple[float, ...], ...] | None = None
+    #: The words that keep that row in every partner's lexicon.
+    fixed_words: tuple[int, ...] = ()
+
+    @property
+    def lexicon(self) -> np.ndarray:
+        """[word, object]: the experiment's table of meanings."""
+        if self.lexicon_rows is None:
+            raise InputError("the model reads world.lexicon, but the experiment's lexicon is not set")
+        return np.array(self.lexicon_rows)
+
+    @property
+    def is_fixed(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.words)), self.fixed_words)
 
     @property
     def shape(self) -> tuple[int, int]:

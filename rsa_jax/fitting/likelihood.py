@@ -65,6 +65,7 @@ class Likelihood:
         #: How many times its starting effort a sampled engine takes.
         self.effort_factor = 1.0
         self.plan = self.plan_at(model.start)
+        self.plan.check_time()
 
     def with_effort(self, effort: int) -> "Likelihood":
         """The same likelihood, at this effort for the engine of its `plan`, and in proportion for others."""

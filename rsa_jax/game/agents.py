@@ -22,9 +22,9 @@ from rsa_jax.inference.engine import (
 )
 from rsa_jax.inference.per_agent_lexicons import PerAgentLexicons
 from rsa_jax.inference.shared_lexicons import PartnerRecord, SharedLexicons
-from rsa_jax.model.logspace import LOG_ZERO, floored, safe_log, with_ties_kept
+from rsa_jax.model.logspace import IMPOSSIBLE, LOG_ZERO, floored, safe_log, with_ties_kept
 from rsa_jax.model.meanings import Lexicon, Params
-from rsa_jax.model.rules import Observation, View, context_prior
+from rsa_jax.model.rules import INFORMATIVITY, Observation, View, context_prior
 from rsa_jax.model.symmetry import Symmetries
 from rsa_jax.model.theory import Theory
 
@@ -125,6 +125,24 @@ class Reasoner:
     def mean_lexicon(self, precomputed: Precomputed, state: AgentState) -> Lexicon:
         by_word = self._public(state, "words", self.engine.mean_lexicon(precomputed, state.knowledge))
         return self._public(state, "objects", by_word.T).T
+
+    def literal_listener(
+        self, precomputed: Precomputed, state: AgentState, context: Array
+    ) -> Float[Array, "utterance object"]:
+        view = self._view(precomputed, state, self._private(state, "contexts", context))
+        chances = view.expect(lambda tables: jnp.exp(tables.log_literal))
+        return self._public(state, "utterances", self._public(state, "objects", chances.T).T)
+
+    def informativity(
+        self, precomputed: Precomputed, state: AgentState, context: Array
+    ) -> Float[Array, "target utterance"] | None:
+        """What the speaker weighs by alpha, if it has one of the rules that keep that apart from cost."""
+        if self.theory.utility not in INFORMATIVITY:
+            return None
+        view = self._view(precomputed, state, self._private(state, "contexts", context))
+        values = INFORMATIVITY[self.theory.utility](view, ())
+        values = jnp.where(values < IMPOSSIBLE, -jnp.inf, values)
+        return self._public(state, "objects", self._public(state, "utterances", values).T)
 
     def membership(self, precomputed: Precomputed, state: AgentState) -> Float[Array, " community"]:
         return self.engine.membership(precomputed, state.knowledge)

@@ -67,7 +67,7 @@ def _binomial(base: Distribution, successes: Array, log_success: Array, log_fail
 
 
 class Coordinates(Protocol):
-    """A continuous site as a function of a latent value, which may be any real numbers."""
+    """A site as a function of a latent value, which for a continuous site may be any real numbers."""
 
     @property
     def shape(self) -> Shape:
@@ -80,6 +80,8 @@ class Coordinates(Protocol):
 
 def coordinates(distribution: Distribution, sample_shape: Shape) -> Coordinates:
     base, shape = base_of(distribution), distribution.shape(sample_shape)
+    if distribution.support.is_discrete:
+        return OptionNumbers(distribution, sample_shape)
     if type(base) is dist.Dirichlet:
         return LogRatios(jnp.broadcast_to(base.concentration, shape), whole=True)
     if type(base) is dist.Beta:
@@ -88,6 +90,30 @@ def coordinates(distribution: Distribution, sample_shape: Shape) -> Coordinates:
     if type(base) in (dist.Gamma, dist.Chi2):
         return LogGamma(jnp.broadcast_to(base.concentration, shape), base.rate)
     return Unconstrained(distribution, sample_shape)
+
+
+@dataclass(frozen=True)
+class OptionNumbers:
+    """A discrete site, by the place of each entry's value among its options."""
+
+    distribution: Distribution
+    sample_shape: Shape
+
+    @property
+    def shape(self) -> Shape:
+        return self.distribution.shape(self.sample_shape)
+
+    def draw(self, key: Array) -> Array:
+        drawn = self.distribution.sample(key, self.sample_shape)
+        return (drawn - options_of(self.distribution)[0]).astype(float)
+
+    def value(self, latent: Array) -> Array:
+        # NumPyro's finite supports are all runs of whole numbers.
+        options = options_of(self.distribution)
+        return options[0] + latent.astype(int).clip(0, len(options) - 1)
+
+    def log_density(self, latent: Array) -> Array:
+        return floored(log_chances(self.distribution, self.value(latent)).sum())
 
 
 @dataclass(frozen=True)

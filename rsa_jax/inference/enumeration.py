@@ -1,7 +1,7 @@
 """Exact beliefs over every lexicon of a discrete prior."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from rsa_jax.model.logspace import LOG_ZERO, dot, floored, from_best, safe_log
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import PARTNER, POPULATION
 
-ADVICE = "for other hierarchies, make all sites continuous"
+ADVICE = "let auto sample other hierarchies"
 
 
 class Atoms(NamedTuple):
@@ -39,6 +39,14 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
 
     def serves(self, partner_share: float) -> bool:
         return bool(self.sites.discrete) and not self.memory_shape.hidden
+
+    def is_recommended(self, partner_share: float) -> bool:
+        """Wherever it can hold the lexicons. Otherwise they are sampled."""
+        try:
+            replace(self, effort=self.default_effort).check()
+        except InputError:
+            return False
+        return True
 
     def check(self) -> None:
         if not all(site.options for site in lexicon_sites(self.sites)):

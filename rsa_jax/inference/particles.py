@@ -84,6 +84,11 @@ class Particles(Sampled):
     def cost(self) -> Cost:
         return self.cost_with(work=2 * self.theory.world.cells)
 
+    @property
+    def moving_chunk(self) -> int | None:
+        """In quarters at least, so that a quarter of the samples costs a quarter of the time."""
+        return self.chunk and min(self.chunk, max(32, self.size // 4))
+
     def initial_tuning(self, latents: Latents) -> Tuning:
         return Tuning(jnp.zeros(self.size), jnp.arange(self.size), jnp.array(0.3), jnp.array(jnp.inf))
 
@@ -100,7 +105,7 @@ class Particles(Sampled):
     def observe(self, precomputed: ParamsOnly, belief: SampleBelief, seen: Observation) -> SampleBelief:
         before, tuning = belief.memory.weights, belief.memory.tuning
         discount = precomputed.params["discount"] if self.theory.fades else 1.0
-        score = self.log_likelihoods(precomputed.params, belief.sample, seen)
+        score = self.newest_scores(precomputed.params, belief, seen)
         log_likelihood = discount * (tuning.log_likelihood + seen.weight * score)
         belief = super().observe(precomputed, belief, seen)
         fade = jnp.where(jnp.isinf(tuning.fade), jnp.inf, tuning.fade * discount)
@@ -112,7 +117,7 @@ class Particles(Sampled):
         ) -> tuple[SampleBelief, Array]:
             (belief, change), (precomputed, before) = state, given
             memory, change, remaining, _ = jax.lax.while_loop(
-                partial(self._needs_moving, precomputed.params),
+                partial(self.needs_moving, precomputed.params),
                 lambda tempering: self._step(precomputed.params, tempering, before),
                 Tempering(belief.memory, change, jnp.array(1.0), jnp.array(0)),
             )
@@ -120,7 +125,7 @@ class Particles(Sampled):
 
         state, given = (belief._replace(memory=memory), start.change), (precomputed, before)
         belief, change = (
-            where_needed(follow, self._needs_moving(precomputed.params, start), state, given)
+            where_needed(follow, self.needs_moving(precomputed.params, start), state, given)
             if self.chunk
             else follow(state, given)
         )
@@ -128,7 +133,10 @@ class Particles(Sampled):
         ess = jnp.minimum(belief.memory.ess, effective_size(log_weights))
         return belief._replace(memory=belief.memory._replace(log_weights=log_weights, ess=ess))
 
-    def _needs_moving(self, params: Params, tempering: Tempering) -> Array:
+    def newest_scores(self, params: Params, belief: SampleBelief, seen: Observation) -> LogWeights:
+        return self.log_likelihoods(params, belief.sample, seen)
+
+    def needs_moving(self, params: Params, tempering: Tempering) -> Array:
         memory, count = tempering.memory, self.samples_in_use(params)
         log_weights = from_best(memory.log_weights + tempering.remaining * tempering.change, axis=0)
         wanting = (effective_size(log_weights) < ENOUGH * count) | (memory.tuning.fade < STALE)
@@ -148,7 +156,7 @@ class Particles(Sampled):
             params, memory._replace(log_weights=memory.log_weights + share * change)
         )
         around = DiagonalGaussian(centre, jnp.sqrt(variance + 1e-6))
-        memory, change = self._move(params, memory, around, change[parents], remaining, before)
+        memory, change = self.move(params, memory, around, change[parents], remaining, before)
         return Tempering(memory, change, remaining, steps + 1)
 
     def _largest_share(self, params: Params, log_weights: LogWeights, change: LogWeights) -> Array:
@@ -182,7 +190,7 @@ class Particles(Sampled):
             tuning=tuning,
         ), parents
 
-    def _move(
+    def move(
         self,
         params: Params,
         start: SampleMemory,
@@ -223,8 +231,7 @@ class Particles(Sampled):
 
             latents, scores, accept = in_chunks(
                 some,
-                # In quarters at least, so that a quarter of the samples costs a quarter of the time.
-                self.chunk and min(self.chunk, max(32, self.size // 4)),
+                self.moving_chunk,
                 memory.latents,
                 memory.communities,
                 jnp.stack([memory.tuning.log_likelihood, state.change]),

@@ -18,8 +18,8 @@ from rsa_jax.model.rules import Index, Observation, Tables
 
 class Sample(NamedTuple):
     lexicons: Float[Array, "word object lexicon"]
-    #: log L0, log Sn and log Ln, kept where there is only one context.
-    recursion: tuple[Table, Table, Table] | None
+    #: The result of `Theory.recursion`, kept where there is only one context.
+    recursion: tuple[Table, ...] | None
 
 
 class WeightedSample(Protocol):

@@ -1,4 +1,4 @@
-"""Beliefs as an agent's own samples of every latent variable of a continuous prior.
+"""Beliefs as an agent's own samples of every latent variable of a prior.
 
 The engines built on this differ only in how they keep the samples true to the posterior.
 """
@@ -78,6 +78,12 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         """Whether the prior declares that all its sites are standard normal."""
         return isinstance(self.sites.prior, NormalLevels)
 
+    @property
+    def options(self) -> np.ndarray:
+        """How many values each row of the latents can take; 0 where it is continuous."""
+        copies = 1, self.memory_shape.imagined_communities, self.memory_shape.partners
+        return np.concatenate([np.tile(self.sites.options_at(level), copies[level]) for level in range(3)])
+
     def initial_tuning(self, latents: Latents) -> PyTree:
         return None
 
@@ -97,7 +103,9 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
             count = int(np.dot(self.sites.sizes, [1, communities, partners]))
             latents = mirrored_scores(own, count, self.size)
         else:
-            latents = _unless_piled_up(jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size)))
+            latents = _unless_piled_up(
+                jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size)), self.options
+            )
         blank = jnp.zeros((episodes, self.memory_shape.trials), jnp.int32)
         return SampleMemory(
             latents=latents,
@@ -125,7 +133,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
                 lambda key, *upper: self.sites.draw(precomputed.params, key, *upper)[2], (0, -1, -1), -1
             )
             partner = draw(jax.random.split(partner_key, self.size), population, _own(groups, community))
-            partner = _unless_piled_up(partner)
+            partner = _unless_piled_up(partner, self.sites.options_at(PARTNER))
         known = (memory.slots == meeting.slot).any()
         community = jnp.where(known, memory.communities[meeting.slot], community).astype(jnp.int32)
         partner = jnp.where(known, partners[meeting.slot], partner)
@@ -167,29 +175,42 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         partners = partners.reshape(self.memory_shape.partners, sizes[PARTNER], samples)
         return population, groups.reshape(communities, sizes[COMMUNITY], samples), partners
 
+    def levels_of_partner(self, latents: Latents, communities: Array, slot: ArrayLike) -> tuple[Array, ...]:
+        """The latents that one partner's lexicon is made from."""
+        population, groups, partners = self.levels(latents)
+        return population, _own(groups, communities[slot]), partners[slot]
+
     def with_samples(
         self, precomputed: ParamsOnly, belief: SampleBelief, memory: SampleMemory
     ) -> SampleBelief:
         """The belief about the same partner, once the samples have changed."""
-        population, groups, partners = self.levels(memory.latents)
-        community = memory.communities[belief.meeting.slot]
+        slot = belief.meeting.slot
         lexicons = self._lexicons(
-            precomputed.params, population, _own(groups, community), partners[belief.meeting.slot]
+            precomputed.params, *self.levels_of_partner(memory.latents, memory.communities, slot)
         )
         return belief._replace(
-            memory=memory, sample=self.tabulate(precomputed.params, lexicons), community=community
+            memory=memory,
+            sample=self.tabulate(precomputed.params, lexicons),
+            community=memory.communities[slot],
         )
 
     def log_prior(self, params: Params, memory: SampleMemory, latents: Latents) -> Float[Array, " sample"]:
         if self.standard:
             return -squared_norms(latents) / 2
+        upper, own = self.log_priors(params, memory, latents)
+        return upper + own.sum(axis=0)
+
+    def log_priors(
+        self, params: Params, memory: SampleMemory, latents: Latents
+    ) -> tuple[Float[Array, " sample"], Float[Array, "slot sample"]]:
+        """Of the upper levels, and of each partner given those."""
         population, groups, partners = self.levels(latents)
         upper = jax.vmap(lambda group: self._evaluate(params, population, group, partners[0])[1])(groups)
         own = jax.vmap(lambda community: _own(groups, community))(memory.communities)
         lower = jax.vmap(lambda *levels: self._evaluate(params, population, *levels)[1])(own, partners)
         met = (memory.slots == jnp.arange(len(partners))[:, None]).any(axis=1, keepdims=True)
         own_prior = jnp.where(met, lower[:, 2], -jnp.square(partners).sum(axis=1) / 2)
-        return upper[0, 0] + upper[:, 1].sum(axis=0) + own_prior.sum(axis=0)
+        return upper[0, 0] + upper[:, 1].sum(axis=0), own_prior
 
     def log_likelihood(
         self,
@@ -199,14 +220,11 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         weights: Float[Array, "*kind episode trial"],
     ) -> Float[Array, "*kind sample"]:
         """Each sample's log likelihood under each weighting of the observations."""
-        population, groups, partners = self.levels(latents)
         single = len(self.theory.world.contexts) == 1
 
         def episode(inputs: tuple[ArrayLike, Observation]) -> Float[Array, "trial sample"]:
             slot, observations = inputs
-            lexicons = self._lexicons(
-                params, population, _own(groups, memory.communities[slot]), partners[slot]
-            )
+            lexicons = self._lexicons(params, *self.levels_of_partner(latents, memory.communities, slot))
             sample = Sample(lexicons, self.theory.recursion(lexicons, 0, params) if single else None)
             score = partial(self.log_likelihoods, params, sample)
             return (
@@ -241,9 +259,9 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         return jax.vmap(lambda *latents: self.sites.evaluate(params, *latents), -1, -1)(*levels)
 
 
-def _unless_piled_up(latents: Latents) -> Latents:
+def _unless_piled_up(latents: Latents, options: np.ndarray) -> Latents:
     """NaN, which is reported, in place of draws that their density does not describe."""
-    return jnp.where(piles_up(latents), jnp.nan, latents)
+    return jnp.where(piles_up(latents[options == 0]), jnp.nan, latents)
 
 
 def _own(groups: Float[Array, "community latent sample"], community: Int[Array, " sample"]) -> Latents:

@@ -122,6 +122,8 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         return memory
 
     def tabulate(self, params: Params, lexicons: Array, prior: PriorTerms) -> SharedTables:
+        # XLA would work out the tables of a known lexicon while compiling, a thousand times more slowly.
+        lexicons = jax.lax.optimization_barrier(lexicons) if lexicons.shape[-1] == 1 else lexicons
         contexts = jnp.arange(len(self.theory.world.contexts))
         tables = jax.vmap(lambda context: self.theory.tables(lexicons, context, params))(contexts)
         likelihood = ObservationCodes(self.theory).log_likelihoods(tables, params)

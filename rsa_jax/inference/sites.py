@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 from numpyro import handlers
@@ -27,7 +28,7 @@ from rsa_jax.inference.distributions import (
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.priors import LEVELS, Prior
 
-#: Unconstrained values of the continuous sites: a vector for each level.
+#: Latent values of the sites: a vector for each level.
 LevelLatents = tuple[Array, Array, Array]
 #: NumPyro has one stack of handlers for all threads, so they must take turns to trace.
 HANDLERS = threading.RLock()
@@ -43,7 +44,7 @@ class Site(NamedTuple):
 
 
 class SiteValue(NamedTuple):
-    """A site in one run of the prior. Only a continuous one has the last two."""
+    """A site in one run of the prior. Only one that has a latent value has the last two."""
 
     distribution: Distribution
     value: Array
@@ -72,6 +73,11 @@ class Sites:
         return tuple(
             sum(math.prod(site.shape) for site in self.sites if site.level == level) for level in range(3)
         )
+
+    def options_at(self, level: int) -> np.ndarray:
+        """How many values each number of a level can take; 0 where it is continuous."""
+        own = [site for site in self.sites if site.level == level]
+        return np.repeat([site.options for site in own], [math.prod(site.shape) for site in own]).astype(int)
 
     def run(
         self, params: Params, values: Mapping[str, Any], key: Array | None = None
@@ -135,7 +141,7 @@ def trace_prior(
     latents: Mapping[str, Array] | None = None,
 ) -> tuple[Lexicon, dict[str, SiteValue]]:
     """Run the prior. A site takes its entry of `values`, else that of `latents`, else a draw."""
-    sampler = _Sampler(values, latents or {}, key)
+    sampler = _Sampler(values, latents, key)
     with HANDLERS, handlers.block(), sampler:
         lexicon = prior(world, params)
     if lexicon is None:
@@ -144,9 +150,13 @@ def trace_prior(
 
 
 class _Sampler(Messenger):
-    def __init__(self, values: Mapping[str, Any], latents: Mapping[str, Array], key: Array | None) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], latents: Mapping[str, Array] | None, key: Array | None
+    ) -> None:
         super().__init__()
-        self.values, self.latents, self.key = values, latents, key
+        self.values, self.latents, self.key = values, latents or {}, key
+        #: Whether discrete sites need latent values too, as they do for a sampler.
+        self.all_latent = latents is not None
         self.sites: dict[str, SiteValue] = {}
 
     def process_message(self, message: dict[str, Any]) -> None:
@@ -169,7 +179,7 @@ class _Sampler(Messenger):
         key: Any = (
             None if name in self.latents else jax.random.fold_in(jnp.asarray(self.key), len(self.sites))
         )
-        if distribution.support.is_discrete:
+        if distribution.support.is_discrete and not self.all_latent:
             return SiteValue(distribution, distribution.sample(key, sample_shape))
         own = coordinates(distribution, sample_shape)
         latent = self.latents[name] if name in self.latents else own.draw(key)

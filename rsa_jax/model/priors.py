@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
-from scipy.special import roots_jacobi
+from jaxtyping import Float, Int
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError
@@ -74,6 +74,25 @@ class NormalLevels(Prior):
         return self
 
 
+class SensePrior(Prior):
+    """A prior under which each word has one row of a table of senses. Samplers then count words by sense."""
+
+    @abstractmethod
+    def sense_table(self, world: World, params: Params) -> Float[Array, "sense object"]: ...
+
+    @abstractmethod
+    def draw_senses(self, world: World, params: Params) -> Int[Array, " word"]:
+        """A NumPyro model of each word's row."""
+
+    def __call__(self, world: World, params: Params) -> Lexicon:
+        return self.sense_table(world, params)[self.draw_senses(world, params)]
+
+
+class OneObjectEach(SensePrior):
+    def sense_table(self, world: World, params: Params) -> Float[Array, "sense object"]:
+        return jnp.eye(len(world.objects))
+
+
 @dataclass(frozen=True)
 class UserPrior(Prior):
     function: Callable[[World, Params], Lexicon]
@@ -126,21 +145,31 @@ class BetaFits(NormalLevels, SymmetricPrior):
 
 
 @dataclass(frozen=True)
-class Gaussian(NormalLevels, SymmetricPrior):
-    """Each real meaning is ±bias plus a normal deviation at each of the three levels."""
+class Gaussian(NormalLevels):
+    """Each real meaning is ±bias, or the table's, plus a normal deviation at each of the three levels."""
 
     #: Where no two partners share anything, one site stands for all three, and samplers move a third as much.
     with_levels: bool = True
 
     def __call__(self, world: World, params: Params) -> Lexicon:
-        lexicon = self.mean(world, params)
+        lexicon, open_words = self.mean(world, params), np.flatnonzero(~world.is_fixed)
         for level, sd in zip(LEVELS, self.scales(params), strict=True):
             if self.with_levels or level == "partner":
-                lexicon = lexicon + sd * numpyro.sample(level, dist.Normal().expand(world.shape))
+                deviation = sd * numpyro.sample(
+                    level, dist.Normal().expand((len(open_words), world.shape[1]))
+                )
+                lexicon = lexicon.at[open_words].add(deviation) if world.fixed_words else lexicon + deviation
         return lexicon
 
     def mean(self, world: World, params: Params) -> Lexicon:
+        if world.lexicon_rows is not None:
+            return params["lexicon_scale"] * jnp.asarray(world.lexicon)
         return params["bias"] * np.where(world.leaning, 1, -1)
+
+    def symmetries(self, world: World, biased: bool) -> Symmetries | None:
+        if world.fixed_words:
+            return None
+        return symmetries_of(world, leaning=biased and world.lexicon_rows is None)
 
     def scales(self, params: Params) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
         population, community, partner = (params[f"{level}_sd"] for level in LEVELS)
@@ -153,23 +182,23 @@ class Gaussian(NormalLevels, SymmetricPrior):
 
 
 @dataclass(frozen=True)
-class Categorical(SymmetricPrior):
+class Categorical(OneObjectEach, SymmetricPrior):
     """Each word means one object: the one that it leans to with chance 1 / objects + bias."""
 
     pooling: str
 
-    def __call__(self, world: World, params: Params) -> Lexicon:
+    def draw_senses(self, world: World, params: Params) -> Int[Array, " word"]:
         return _one_object_each(world, shared_by(self.pooling), 1 / len(world.objects) + params["bias"])
 
 
 @dataclass(frozen=True)
-class Hierarchical(Prior):
+class Hierarchical(OneObjectEach):
     """For each word, a ~ Beta(3, 2) and Θ ~ Beta(a, 1 − a); it means its object with chance Θ."""
 
     pooling: str
     hyperprior: tuple[float, float] = (3.0, 2.0)
 
-    def __call__(self, world: World, params: Params) -> Lexicon:
+    def draw_senses(self, world: World, params: Params) -> Int[Array, " word"]:
         if self.pooling != "partial":
             # With nothing shared above the lexicon, a and Θ integrate out to their mean.
             return _one_object_each(world, shared_by(self.pooling), self.hyperprior[0] / sum(self.hyperprior))
@@ -184,7 +213,7 @@ class Hierarchical(Prior):
         count = partners // 2 + 1
         if (count * len(world.objects)) ** len(world.words) > limits.TABLE_CELLS.most // 64:
             raise InputError(
-                f"partial pooling over {partners} partners is too big to hold; use prior 'gaussian'"
+                f"partial pooling over {partners} partners is too big to enumerate; let auto sample it"
             )
         means, mean_weights = _beta_nodes(*self.hyperprior, count)
         inner = [_beta_nodes(mean, 1 - mean, count) for mean in means]
@@ -203,6 +232,8 @@ def shared_by(pooling: str) -> str:
 
 
 def _beta_nodes(a: float, b: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.special import roots_jacobi
+
     with np.errstate(invalid="ignore", divide="ignore"):  # SciPy computes 0/0 in a branch it discards.
         nodes, weights = roots_jacobi(count, b - 1, a - 1)
     return (nodes + 1) / 2, weights / weights.sum()
@@ -222,8 +253,7 @@ def _whole_lexicon(fits: Array, complements: Array) -> Lexicon:
     return jnp.concatenate([fits, complements], axis=1) if fits.shape[1] == 1 else fits
 
 
-def _one_object_each(world: World, level: str, chance: Array | float) -> Lexicon:
+def _one_object_each(world: World, level: str, chance: Array | float) -> Int[Array, " word"]:
     leaning = jnp.reshape(chance, (-1, 1))
     chances = jnp.where(world.leaning, leaning, (1 - leaning) / (len(world.objects) - 1))
-    meant = numpyro.sample(level, dist.Categorical(jnp.minimum(_without_rounding_residue(chances), 1)))
-    return jnp.eye(len(world.objects))[meant]
+    return numpyro.sample(level, dist.Categorical(jnp.minimum(_without_rounding_residue(chances), 1)))

@@ -30,6 +30,8 @@ class Tables(NamedTuple):
     speaker: Table
     listener: Table
     imagined: Table
+    #: S1 before `epsilon` is mixed in, which only the marginal recursion needs.
+    log_s1: Table | None = None
 
 
 class Observation(NamedTuple):
@@ -73,16 +75,29 @@ ListenerRule = Callable[[View, Array, Params], Float[Array, " object"]]
 LikelihoodRule = Callable[[Tables, Observation, Params], Float[Array, " lexicon"]]
 
 
+def _log_mean(view: View, at: Index) -> Array:
+    return safe_log(view.expect(lambda tables: tables.imagined, at))
+
+
+def _mean_log(view: View, at: Index) -> Array:
+    return view.expect(lambda tables: tables.log_imagined, at)
+
+
 def log_mean_utility(view: View, target: Array, params: Params) -> Float[Array, " utterance"]:
     """alpha · log E[M(target|u)] − cost(u)"""
-    informativity = safe_log(view.expect(lambda tables: tables.imagined, jnp.s_[:, target]))
-    return view.alpha * from_best(informativity, axis=0) - view.cost
+    return view.alpha * from_best(_log_mean(view, jnp.s_[:, target]), axis=0) - view.cost
 
 
 def mean_log_utility(view: View, target: Array, params: Params) -> Float[Array, " utterance"]:
     """alpha · E[log M(target|u)] − cost(u)"""
-    informativity = view.expect(lambda tables: tables.log_imagined, jnp.s_[:, target])
-    return view.alpha * from_best(informativity, axis=0) - view.cost
+    return view.alpha * from_best(_mean_log(view, jnp.s_[:, target]), axis=0) - view.cost
+
+
+#: The term that each of those utilities weighs by alpha.
+INFORMATIVITY: dict[Utility, Callable[[View, Index], Array]] = {
+    log_mean_utility: _log_mean,
+    mean_log_utility: _mean_log,
+}
 
 
 def mean_listener(view: View, utterance: Array, params: Params) -> Float[Array, " object"]:

@@ -87,6 +87,9 @@ class Symmetries:
         return (
             (self.objects_alike or objects == sorted(objects))
             and (not self.leaning or np.array_equal(world.leaning[words][:, objects], world.leaning))
+            and (
+                world.lexicon_rows is None or np.array_equal(world.lexicon[words][:, objects], world.lexicon)
+            )
             and tuple(world.word_costs[word] for word in words) == world.word_costs
             and tuple(world.object_prior[each] for each in objects) == world.object_prior
             and set(_renamed(world.conjunctions, words)) == set(world.conjunctions)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -11,8 +10,9 @@ from jaxtyping import Float
 
 from rsa_jax.experiment.world import World
 from rsa_jax.model import meanings, rules
+from rsa_jax.model.logspace import along
 from rsa_jax.model.meanings import Params
-from rsa_jax.model.recursion import Table, rsa
+from rsa_jax.model.recursion import Table, rsa, speak
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Theory:
     depth: int = 1
     tradeoff: bool = False
     imagines_literal: bool = False
+    #: Whether its rules are those of the marginal recursion.
+    marginal: bool = False
     #: Without these, `epsilon` is 0 and `discount` is 1, and their arithmetic is left out.
     guesses: bool = True
     fades: bool = True
@@ -47,9 +49,9 @@ class Theory:
 
     def recursion(
         self, lexicons: Float[Array, "word object lexicon"], context: ArrayLike, params: Params
-    ) -> tuple[Table, Table, Table]:
-        """log L0, log Sn and log Ln under each lexicon, in one context."""
-        chex.assert_shape(lexicons, (*self.world.shape, None))
+    ) -> tuple[Table, ...]:
+        """log L0, log Sn and log Ln under each lexicon, in one context; then log S1, if the rules need it."""
+        assert lexicons.shape[:-1] == self.world.shape
         if self.meaning in meanings.BATCHED:
             log_fit = self.meaning(lexicons, self.world, params)
         else:
@@ -58,8 +60,11 @@ class Theory:
         epsilon = params["epsilon"] if self.guesses else None
         uniform = self.world.in_context.all() and len(set(self.world.object_prior)) == 1
         prior = None if uniform else rules.context_prior(self.world, context)
-        return rsa(log_fit, cost, alpha, prior, self.depth, epsilon)
+        tables = rsa(log_fit, cost, alpha, prior, self.depth, epsilon)
+        return (*tables, speak(tables[0], along(cost, 0, log_fit), alpha)) if self.marginal else tables
 
-    def as_tables(self, literal: Table, speaker: Table, listener: Table) -> rules.Tables:
+    def as_tables(
+        self, literal: Table, speaker: Table, listener: Table, s1: Table | None = None
+    ) -> rules.Tables:
         logs = speaker, listener, literal if self.imagines_literal else listener
-        return rules.Tables(literal, *logs, *map(jnp.exp, logs))
+        return rules.Tables(literal, *logs, jnp.exp(logs[0]), jnp.exp(logs[1]), jnp.exp(logs[2]), s1)

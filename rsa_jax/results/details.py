@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rsa_jax.errors import OK
 from rsa_jax.measures.curves import measure
 from rsa_jax.results.columns import distinct_names, joined, setting_columns
 from rsa_jax.results.pages import union
 from rsa_jax.runner.finished import AUDIENCES, SimulatedGames, expected_length
 from rsa_jax.runner.job import Job
-from rsa_jax.runner.shards import OK, Computed, Shard
+from rsa_jax.runner.shards import Computed, Shard
 
 STRANGER, OTHER_COMMUNITY = "stranger", "other"
 

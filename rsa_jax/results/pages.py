@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from rsa_jax.errors import ComputeError
+from rsa_jax.errors import OK, ComputeError
 from rsa_jax.measures.sums import Sums
 from rsa_jax.results.columns import joined, setting_columns
 from rsa_jax.runner.job import Job, Page
-from rsa_jax.runner.shards import DEGENERATE, OK, Computed
+from rsa_jax.runner.shards import DEGENERATE, Computed
 
 
 def failed_settings(job: Job, diagnostics: pd.DataFrame) -> np.ndarray:

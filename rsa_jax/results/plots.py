@@ -45,10 +45,12 @@ class Plot(Figure):
 
 
 @contextmanager
-def panels(rows: int, columns: int, title: str | None = None, **options: Any) -> Iterator[tuple[Figure, Any]]:
+def panels(
+    rows: int, columns: int, title: str | None = None, height: float = 3.7, **options: Any
+) -> Iterator[tuple[Figure, Any]]:
     """A figure in the package's style, and its grid of axes."""
     with mpl.rc_context(STYLE):
-        figure = Plot(figsize=(4.6 * columns, 3.7 * rows + 0.3), layout="constrained", dpi=150)
+        figure = Plot(figsize=(4.6 * columns, height * rows + 0.3), layout="constrained", dpi=150)
         if title:
             figure.suptitle(title, fontweight="bold")
         yield figure, figure.subplots(rows, columns, squeeze=False, **options)

@@ -22,12 +22,10 @@ from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.model.meanings import Params
 from rsa_jax.runner.devices import Devices
-from rsa_jax.runner.plan import Numbers, Plan
+from rsa_jax.runner.plan import WORK_PER_SECOND, Numbers, Plan
 
 #: This many pairs share each bank.
 PAIRS_PER_BANK = 32
-#: Roughly how much `Plan.work_per_run` a core does in a second.
-WORK_PER_SECOND = 5e8
 
 
 class CallShape(NamedTuple):

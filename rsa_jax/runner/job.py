@@ -16,11 +16,11 @@ from rsa_jax.game.script import Script
 from rsa_jax.game.state_table import most_states
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.inference.shared_lexicons import SharedLexicons
-from rsa_jax.runner.batches import WORK_PER_SECOND, batch_multiple, power_of_two_within
+from rsa_jax.runner.batches import batch_multiple, power_of_two_within
 from rsa_jax.runner.checked_runs import choose_effort
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.effort import is_automatic
-from rsa_jax.runner.plan import Plan, make_plans
+from rsa_jax.runner.plan import WORK_PER_SECOND, Plan, make_plans
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.shards import Driver, Shard
 from rsa_jax.runner.structure import Structure
@@ -52,8 +52,10 @@ class Job:
             self.plan_of[rows] = len(self.plans) + which
             self.plans += plans
         self.runs = 1 if experiment.exact else experiment.runs
-        for plan in self.plans if experiment.exact else ():
-            _check_exact(plan)
+        for plan in self.plans:
+            plan.check_time()
+            if experiment.exact:
+                _check_exact(plan)
 
     @property
     def trials(self) -> int:
@@ -131,7 +133,9 @@ def _state_floats(plan: Plan) -> int:
 
 def _check_exact(plan: Plan) -> None:
     if not _has_states(plan):
-        raise InputError("exact curves need enumerated lexicons, from a prior whose sites are all discrete")
+        raise InputError(
+            "exact curves need enumerated lexicons, from a small prior whose sites are all discrete"
+        )
     states = most_states(plan.game, plan.merging)
     if states * max(_state_floats(plan), plan.cost.lexicons // 4) > 2 * MOST_STATE_FLOATS:
         raise InputError(

@@ -61,7 +61,7 @@ class Nodes(NamedTuple):
 def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | None:
     """None where a table would not serve."""
     structure, experiment, engine = plan.structure, plan.structure.experiment, plan.engine
-    if not (engine and engine.uses_opening) or structure.outcomes > MOST_OUTCOMES:
+    if not (engine and engine.uses_opening) or engine.theory.marginal or structure.outcomes > MOST_OUTCOMES:
         return None
     # One table's noise is the same for everyone, so it needs to know which ties are exact.
     symmetries = structure.prior.symmetries(structure.world, biased=bool(params["bias"]))

@@ -30,6 +30,8 @@ ROUNDING_ALPHA = 256
 FEW_PARTNERS = 3
 #: Making a bank's tables costs about as much as this many trials on it.
 TABLE_WORK = 8
+#: Roughly how much `Plan.work_per_run` a core does in a second.
+WORK_PER_SECOND = 5e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +147,12 @@ class Plan:
             self.engine.check()
         limits.RUN_BYTES.check(self.bytes_per_run)
 
+    def check_time(self) -> None:
+        """Refuse to play whole games where that would take days. A set effort accepts the cost."""
+        if self.structure.experiment.effort is None:
+            limits.CELLS_TO_PLAY.check(self.structure.world.cells if self.effort else 0)
+            limits.RUN_HOURS.check(int(self.work_per_run / WORK_PER_SECOND / 3600))
+
 
 class Regime(NamedTuple):
     """All that planning needs to know of one setting's numbers."""
@@ -171,12 +179,8 @@ def make_plans(
     if experiment.agent != "rsa":
         habits = experiment.agent if callable(experiment.agent) else Reinforcement
         return [Plan(structure, Heuristic(habits, structure.world))], np.zeros(count, int)
-    if structure.memory_shape.hidden and (
-        structure.sites.discrete or COMMUNITY not in structure.sites.levels
-    ):
-        raise InputError(
-            "a hidden community needs a continuous prior with a 'community' site, such as 'gaussian'"
-        )
+    if structure.memory_shape.hidden and COMMUNITY not in structure.sites.levels:
+        raise InputError("a hidden community needs a prior with a 'community' site, such as 'gaussian'")
     low, high = dict(numbers), dict(numbers)
     for name, variation in experiment.vary.items():
         low[name], high[name] = (np.full(count, end) for end in extremes(variation))

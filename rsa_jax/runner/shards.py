@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from rsa_jax.errors import OK
 from rsa_jax.game import state_table
 from rsa_jax.game.loop import Trials
 from rsa_jax.game.run import Run
@@ -19,7 +20,6 @@ from rsa_jax.runner.effort import DEGENERATE_ESS
 from rsa_jax.runner.finished import SimulatedGames, as_games
 from rsa_jax.runner.plan import Numbers, Plan
 
-OK = "ok"
 DEGENERATE = "the sample degenerated: most runs' beliefs rest on a single lexicon; raise effort"
 
 

@@ -5,9 +5,12 @@ from typing import Any
 from rsa_jax.experiment.schema import TRACED, Experiment
 from rsa_jax.experiment.world import World
 from rsa_jax.model import meanings, priors, rules
+from rsa_jax.model.marginal import MarginalListener, MarginalSpeaker
 from rsa_jax.model.theory import Theory
 from rsa_jax.registry import PRIORS, resolve
 
+#: The keys of a prior that reach it through the world.
+IN_THE_WORLD = ("lexicon", "fixed_words")
 UTILITIES = {"log-mean": rules.log_mean_utility, "mean-log": rules.mean_log_utility}
 LISTENERS = {"mean": rules.mean_listener, "softmax": rules.softmax_listener}
 
@@ -17,7 +20,8 @@ def build_prior(experiment: Experiment) -> priors.Prior:
     if callable(experiment.prior):
         return priors.UserPrior(experiment.prior)
     entry = PRIORS[experiment.prior]
-    return resolve(entry.prior)(**{key: getattr(experiment, key) for key in entry.keys if key not in TRACED})
+    own = [key for key in entry.keys if key not in (*TRACED, *IN_THE_WORLD)]
+    return resolve(entry.prior)(**{key: getattr(experiment, key) for key in own})
 
 
 def build_theory(experiment: Experiment, world: World) -> Theory:
@@ -28,13 +32,18 @@ def build_theory(experiment: Experiment, world: World) -> Theory:
         return chosen if callable(chosen) else built_in
 
     real = meanings.logit_of_product if experiment.conjunction == "logit" else meanings.sum_of_meanings
+    utility = piece("utility", UTILITIES.get(str(experiment.utility)))
+    listener = piece("listener", LISTENERS.get(str(experiment.listener)))
+    if experiment.recursion == "marginal":
+        utility, listener = MarginalSpeaker(experiment.depth), MarginalListener(experiment.depth)
     return Theory(
         world=world,
         meaning=piece("meanings", real if experiment.meanings == "real" else meanings.product_of_fits),
-        utility=piece("utility", UTILITIES.get(str(experiment.utility))),
-        listener=piece("listener", LISTENERS.get(str(experiment.listener))),
+        utility=utility,
+        listener=listener,
         likelihood=piece("likelihood", rules.PartnerLikelihood(experiment.learn_from, world)),
         depth=experiment.depth,
         tradeoff=experiment.weights == "tradeoff",
         imagines_literal=experiment.imagined_listener == "literal",
+        marginal=experiment.recursion == "marginal",
     )

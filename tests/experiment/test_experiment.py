@@ -11,6 +11,7 @@ from rsa_jax.experiment.building import build_world
 from rsa_jax.experiment.grid import parse_axis, with_grid
 from rsa_jax.experiment.loading import to_toml
 from rsa_jax.experiment.settings import expand
+from rsa_jax.registry import ENGINES, PRIORS
 from rsa_jax.runner.job import Job
 
 
@@ -30,7 +31,6 @@ def test_shown_presets_load_unchanged(name, tmp_path):
         ("reduction", {"alpha": float("nan")}, "alpha = nan.*finite"),
         ("reduction", {"alpha": True}, "alpha = True"),
         ("reduction", {"bias": 0.2}, "from -0.1 to 0.1"),
-        ("reduction", {"words": 30}, "too big to hold"),
         ("reduction", {"partner_sd": 2}, "no effect"),
         ("reduction", {"inference": "snvi"}, "did you mean 'svi'"),
         ("reduction", {"prior": "bined"}, "did you mean 'binned'"),
@@ -53,7 +53,7 @@ def test_bad_experiments_name_their_cause(name, changes, message):
 
 
 def test_an_engine_that_cannot_serve_a_model_names_those_that_can():
-    with pytest.raises(rsa_jax.InputError, match="enumerate can"):
+    with pytest.raises(rsa_jax.InputError, match="enumerate, metropolis can"):
         rsa_jax.simulate(rsa_jax.load("reduction", inference="svi"))
 
 
@@ -62,22 +62,26 @@ def test_the_documented_combinations_work_and_no_others():
     listed = set()
     for row in re.findall(r"^\| `.*", text, re.MULTILINE)[1:]:
         listed |= set(itertools.product(*(re.findall(r"`([\w-]+)`", cell) for cell in row.split("|")[1:5])))
+    truths = [[1, 1], [1, 0], [0, 1], [1, 1]]
+    tables = {
+        "known": {"lexicon": truths},
+        "bernoulli": {"lexicon": [[0.5, 1], [1, 0], [0, 1], [1, 1]]},
+        "refinements": {"lexicon": truths},
+        "listed": {"lexicons": [truths, truths[::-1]]},
+        "senses": {"senses": truths},
+    }
     accepted = set()
     for keys in itertools.product(
-        ("graded", "real", "boolean"),
-        ("product", "logit", "and"),
-        ("binned", "beta", "gaussian", "categorical", "hierarchical"),
-        ("enumerate", "bank", "lineage", "particles", "svi", "nuts"),
+        ("graded", "real", "boolean"), ("product", "logit", "and"), PRIORS, ENGINES
     ):
+        changes = dict(zip(("meanings", "conjunction", "prior", "inference"), keys, strict=True))
         try:
-            experiment = rsa_jax.load(
-                "reduction", **dict(zip(("meanings", "conjunction", "prior", "inference"), keys, strict=True))
-            )
+            experiment = rsa_jax.load("reduction", **changes, **tables.get(keys[2], {}))
             Job(experiment)
         except rsa_jax.InputError:
             continue
         accepted.add(keys)
-        if keys[3] in ("enumerate", "bank"):
+        if keys[3] in ("enumerate", "bank") and keys[2] not in tables:
             assert rsa_jax.predict(experiment).listener.loc["w1 w2", "o1"] > 0.5
     assert accepted == listed
 
