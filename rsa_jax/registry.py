@@ -102,7 +102,8 @@ PRIORS: dict[str, PriorEntry] = {
 MEASURES: dict[str, Any] = {
     "alignment": "rsa_jax.measures.population:alignment",
     "conventions": "rsa_jax.measures.population:conventions",
-    "code-switching": "rsa_jax.measures.population:code_switching",
+    "code-switching": "rsa_jax.measures.switching:code_switching",
+    "switching": "rsa_jax.measures.switching:switching",
     "overlap": "rsa_jax.measures.shared_words:overlap",
     "vocabulary": "rsa_jax.measures.vocabulary:vocabulary",
 }

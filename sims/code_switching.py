@@ -1,41 +1,63 @@
-"""Two communities form conventions apart, then mix, with membership shown or left to be guessed."""
+"""Does a newcomer switch between two communities' codes, and how much contact do those codes survive?"""
 
-from common import options, rows, save, shown
+from common import claim, options, rows, save, shown
 
 import rsa_jax
-from rsa_jax.results.plots import COLOURS, draw_curve, panels
+from rsa_jax.results.plots import COLOURS, draw_curve, draw_switching, panels
 
-args = options(__doc__, runs=128)
+args = options(__doc__, runs=256)
+newcomer = rsa_jax.load("newcomer", runs=args.runs)
 models = {
-    "membership shown": {},
-    "membership guessed": {"unknown_from": 7},
-    "no community level": {"population_sd": 2**0.5, "community_sd": 0},
+    "membership shown": newcomer,
+    # The last two partners' communities are hidden. This takes a far slower engine.
+    "membership guessed": rsa_jax.load(newcomer, unknown_from=16, tolerance=0.1),
+    "no community level": rsa_jax.load(newcomer, community_sd=0),
 }
-results = {
-    name: rsa_jax.simulate(rsa_jax.load("code-switching", **keys), runs=args.runs)
-    for name, keys in models.items()
-}
+results = {name: rsa_jax.simulate(experiment) for name, experiment in models.items()}
 
-with panels(1, 3, "Code-switching") as (figure, ((within, across, guesses),)):
-    for colour, (name, result) in zip(COLOURS, results.items(), strict=False):
-        # The first block shows what a speaker expects of this partner before hearing from it today.
-        own, theirs = (
-            rows(result, each).query("block == 1")
-            for each in ("own_convention_within", "their_convention_across")
+# The same communities without the newcomer. From episode 10, a share of their pairs spans the two.
+in_contact = rsa_jax.load(
+    newcomer,
+    design=None,
+    topology="communities",
+    agents=8,
+    communities=2,
+    contact_from=10,
+    episodes=24,
+    measures=["alignment"],
+    tolerance=0.1,
+)
+contact = rsa_jax.sweep(in_contact, {"contact": [0, 0.1, 0.25, 0.5]})
+
+with panels(2, 3, "Code-switching") as (figure, (first_words, (guesses, within, across))):
+    for ax, (name, result) in zip(first_words, results.items(), strict=True):
+        draw_switching(ax, result.summary)
+        ax.set_title(name)
+        print(f"{name}: switching with each stranger {shown(rows(result, 'switching'))}")
+    for name, holds in (
+        ("membership shown", lambda mean: mean > 0.5),
+        ("no community level", lambda mean: mean < 0.1),
+    ):
+        mean = rows(results[name], "switching")["mean"].mean()
+        claim(
+            f"{name}, switching is {'above 0.5' if 'shown' in name else 'below 0.1'}",
+            holds(mean),
+            f"{mean:.2f}",
         )
-        draw_curve(within, own, color=colour, label=name)
-        draw_curve(across, theirs, color=colour)
-        print(
-            f"{name}: in the last episode's first block, "
-            f"own convention within {shown(own.tail(1))}, theirs across {shown(theirs.tail(1))}"
-        )
-    guessed = rows(results["membership guessed"], "membership").query("episode == 7").assign(episode=1)
-    draw_curve(guesses, guessed, color=COLOURS[1])
-    print(
-        f"chance given to a partner's true community, by block of the first mixed episode: {shown(guessed)}"
-    )
-    within.set(title="With its own community", ylabel="uses its own convention", ylim=(0, 1))
-    across.set(title="With the other community", ylabel="uses the other's convention", ylim=(0, 1))
-    guesses.set(title="First mixed episode", ylabel="chance of the true community")
+
+    trials = results["membership guessed"].trials.query("episode == 16")
+    thinks = trials["speaker_thinks_a"].where(trials["speaker"] == "newcomer", trials["listener_thinks_a"])
+    by_trial = thinks.groupby(trials["trial"]).agg(["mean", "sem"]).rename(columns={"sem": "se"})
+    draw_curve(guesses, by_trial.assign(episode=1, block=by_trial.index))
+    guesses.set(title="Guessing a stranger's community", xlabel="trial", ylabel="chance of the true one")
+    print(f"the newcomer's chance of a stranger's true community, by trial: {shown(by_trial)}")
+
+    for ax, where in ((within, "within"), (across, "across")):
+        alignment = rows(contact, f"alignment_{where}_communities")
+        for colour, (share, own) in zip(COLOURS, alignment.groupby("contact"), strict=False):
+            draw_curve(ax, own, color=colour, label=f"contact {share:g}", marker="")
+            print(f"contact {share:g}: last alignment {where} communities {shown(own.tail(1))}")
+        ax.axvline(9.5, color="0.7", linestyle=":")
+        ax.set(title=f"Agreement {where} communities", ylabel="alignment", ylim=(0, 1))
     within.legend()
 save(figure, args.out, "code-switching.png")

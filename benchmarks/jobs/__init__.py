@@ -4,7 +4,7 @@ from harness.rows import Job
 from jobs.continuous import community, svi, tangrams
 from jobs.corpora import corpora
 from jobs.discrete import contexts, discount, grid, long, network, reduction
-from jobs.features import exact, predict, presets, societies, tables
+from jobs.features import exact, populations, predict, presets, societies, tables
 from jobs.fitting import fitting
 from jobs.hierarchy import moved, sds
 from jobs.lexicons import lexicons

@@ -68,3 +68,19 @@ def predict(bench: Bench) -> Iterator[Row]:
     for name in bench.size(["reduction", "community"], ["reduction"]):
         timings = first_and_warm(partial(rsa_jax.predict, name, history))
         yield warm_row(f"`predict` for `{name}` after {len(history)} trials", *timings)
+
+
+def populations(bench: Bench) -> Iterator[Row]:
+    """A large society with turnover, under an exact prior and a sampled one, and the newcomer."""
+    keys = {
+        "agents": bench.size(1000, 6),
+        "topology": "mixing",
+        "episodes": bench.size(200, 3),
+        "turnover": 0.05,
+    }
+    for preset in bench.size(["chai-reduction", "community"], ["chai-reduction"]):
+        workload = Workload(preset, 1, keys | {"blocks": 4})
+        yield row(str(workload), "command, cold", command(*workload.arguments)).within(120).under(2)
+    for name in bench.size(["newcomer"], []):
+        cold, cached = process_rows(f"`rsa-jax run {name}`", *cold_and_cached("run", name))
+        yield from (cold, cached.within(10))

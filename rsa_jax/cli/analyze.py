@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rsa_jax.cli.options import Out, Overwrite, default_folder, layout
+from rsa_jax.cli.options import FigureFormat, Format, Out, Overwrite, default_folder, layout
 
 if TYPE_CHECKING:
     from rsa_jax.corpora.analysis import Analysis
@@ -21,6 +21,7 @@ def analyze(
     ],
     out: Out = None,
     overwrite: Overwrite = False,
+    figure: Format = FigureFormat.png,
     measure: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A measure or module:function, in place of the default ones."),
@@ -80,9 +81,12 @@ def analyze(
         trials_per_block=trials_per_block,
     )
     out = (
-        out or default_folder(corpus.resolve().stem, partial(result.output_folder, overwrite=overwrite)).path
+        out
+        or default_folder(
+            corpus.resolve().stem, partial(result.output_folder, overwrite=overwrite, figure=figure.value)
+        ).path
     )
-    folder = result.save(out, overwrite=overwrite)
+    folder = result.save(out, overwrite=overwrite, figure=figure.value)
     typer.echo(f"{_overview(result)}\n\nwritten to {folder}")
 
 

@@ -12,6 +12,8 @@ from typer import Argument, Option
 from rsa_jax.cli.options import (
     Changes,
     ExperimentName,
+    FigureFormat,
+    Format,
     Out,
     Overwrite,
     assignments,
@@ -45,11 +47,12 @@ def fit(
     free: Annotated[list[str], Option(metavar="NAME[,NAME...]", help="The parameters to estimate.")],
     out: Out = None,
     overwrite: Overwrite = False,
+    figure: Format = FigureFormat.png,
     changes: Changes = None,
     method: Annotated[
         str | None, Option(help="ml, grid or posterior. Default: ml, or grid where there is no gradient.")
     ] = None,
-    lapse: Annotated[float, Option(help="The players' chance of a uniform choice; may be free.")] = 0.0,
+    lapse: Annotated[float | None, Option(help="The same as --set lapse=VALUE.")] = None,
     ranges: Annotated[
         list[str] | None, Option("--range", metavar="NAME=LOW:HIGH", help="Where to seek a free parameter.")
     ] = None,
@@ -91,7 +94,9 @@ def fit(
         from rsa_jax.fitting.result import fit_folder, input_files
 
     warnings.simplefilter("ignore", estimation.ConvergenceWarning)
-    folder_at = partial(fit_folder, overwrite=overwrite, inputs=input_files(loaded, data))
+    folder_at = partial(
+        fit_folder, overwrite=overwrite, inputs=input_files(loaded, data), figure=figure.value
+    )
     with folder_at(out) if out else default_folder(f"{loaded.name}-fit", folder_at) as folder:
         result = estimation.fit(
             loaded,

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,15 @@ if TYPE_CHECKING:
     from rsa_jax.experiment.schema import Experiment
     from rsa_jax.results.folder import OutputFolder
 
+
+class FigureFormat(StrEnum):
+    png = "png"
+    pdf = "pdf"
+    svg = "svg"
+
+
+Format = Annotated[FigureFormat, Option("--figure", help="The figure's format.")]
+People = Annotated[Path | None, Option(metavar="CORPUS", help="People's games, to draw on the same axes.")]
 ExperimentName = Annotated[str, Argument(metavar="EXPERIMENT", help="A preset's name or a TOML file.")]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a key; may be repeated.")

@@ -9,6 +9,8 @@ from typer import Option
 from rsa_jax.cli.options import (
     Changes,
     ExperimentName,
+    FigureFormat,
+    Format,
     GridAxes,
     GridFile,
     Out,
@@ -35,6 +37,7 @@ def predict(
     run: Annotated[str | None, Option(help="Which game of that table.")] = None,
     out: Out = None,
     overwrite: Overwrite = False,
+    figure: Format = FigureFormat.png,
 ) -> None:
     """Print and draw the literal listener, the speaker and the listener, before play or after a history."""
     from rsa_jax.results.histories import name_of, read_history
@@ -52,7 +55,7 @@ def predict(
 
     prediction = Prediction(loaded, settings, answers())
     inputs = [history, *history.glob("trials/*.parquet"), *history.glob("experiment.toml")] if history else []
-    folder_at = partial(prediction.output_folder, overwrite=overwrite, inputs=inputs)
+    folder_at = partial(prediction.output_folder, overwrite=overwrite, inputs=inputs, figure=figure.value)
     with folder_at(out) if out else default_folder(f"{loaded.name}-predict", folder_at) as folder:
         print(f"{loaded.name}, {len(settings):,} settings" if loaded.grid else loaded.name)
         print(f"\n{prediction}\n", flush=True)

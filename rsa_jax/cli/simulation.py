@@ -2,17 +2,20 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rsa_jax.cli.options import (
     Changes,
     ExperimentName,
+    FigureFormat,
+    Format,
     GridAxes,
     GridFile,
     Out,
     Overwrite,
+    People,
     default_folder,
     load_changed,
     load_swept,
@@ -34,7 +37,7 @@ def list_presets() -> None:
     from rsa_jax.experiment.loading import presets
 
     for name, description in presets().items():
-        print(f"{name:<20}{description}")
+        print(f"{name:<21}{description}")
 
 
 def show(experiment: ExperimentName, changes: Changes = None) -> None:
@@ -52,10 +55,12 @@ def run(
     exact: Exact = False,
     out: Out = None,
     overwrite: Overwrite = False,
+    figure: Format = FigureFormat.png,
+    people: People = None,
 ) -> None:
     """Simulate an experiment, and write its summary, trials and figure."""
     loaded = load_changed(experiment, changes, runs=runs, seed=seed, exact=exact or None)
-    _execute(loaded, not loaded.grid, False, out, overwrite, None)
+    _execute(loaded, not loaded.grid, False, out, overwrite, None, figure, people)
 
 
 def sweep(
@@ -71,12 +76,14 @@ def sweep(
     exact: Exact = False,
     out: Out = None,
     overwrite: Overwrite = False,
+    figure: Format = FigureFormat.png,
+    people: People = None,
 ) -> None:
     """Simulate every setting of a grid. If it is interrupted, the same command resumes it."""
     loaded = load_swept(experiment, changes, grid, grid_file, runs=runs, seed=seed, exact=exact or None)
     if not loaded.grid:
         raise InputError("nothing to sweep; give --grid NAME=VALUES or --grid-file CSV")
-    _execute(loaded, keep_trials, keep_runs, out, overwrite, scheduler)
+    _execute(loaded, keep_trials, keep_runs, out, overwrite, scheduler, figure, people)
 
 
 def _execute(
@@ -86,20 +93,28 @@ def _execute(
     out: Path | None,
     overwrite: bool,
     scheduler: str | None,
+    figure: FigureFormat,
+    people: Path | None,
 ) -> None:
     from rsa_jax.experiment.settings import expand
 
     settings = expand(experiment)  # Refuses a bad grid before JAX is imported.
     with starting():
+        from rsa_jax.results.result import summary_of_people
         from rsa_jax.results.running import result_in, saved_tables
         from rsa_jax.results.streaming import job_folder
         from rsa_jax.runner.job import Job
 
     job, saved = Job(experiment, settings), saved_tables(experiment, trials, runs)
-    folder_at = partial(job_folder, job, saved, overwrite=overwrite)
+    summary = None if people is None else summary_of_people(people, experiment)
+    if summary is not None:
+        from rsa_jax.results.summary_plots import check_beside_people
+
+        check_beside_people(summary, len(settings))
+    folder_at = partial(job_folder, job, saved, overwrite=overwrite, figure=figure.value, people=summary)
     name = experiment.name + "-sweep" * bool(experiment.grid)
     folder = folder_at(out) if out else default_folder(name, folder_at)
-    _report(result_in(folder, job, saved, scheduler, None))
+    _report(result_in(folder, job, saved, scheduler, None, summary))
 
 
 def _report(result: "Result") -> None:
@@ -108,7 +123,9 @@ def _report(result: "Result") -> None:
     if result.experiment.grid:
         print(f"{(status == 'ok').sum():,} of {len(status):,} settings computed")
     else:
-        print(_wide(result.summary))
+        from rsa_jax.cli.report import summary_text
+
+        print(f"\n{summary_text(result.summary)}\n")
     _report_numerical_error(result)
     if result.reused:
         print(f"reused from {result.path}, where the same command had finished; --overwrite plays it again")
@@ -137,20 +154,3 @@ def _report_numerical_error(result: "Result") -> None:
         is_set = result.experiment.effort is not None or "effort" in result.experiment.grid
         remedy = "raise effort" if is_set else "a lower tolerance would shrink it"
         print(f"the numerical error ({which} {larger.max():.3f}) exceeds the standard errors; {remedy}")
-
-
-def _wide(summary: Any) -> str:
-    """The curves side by side, then the other measures' last values, each as mean ± se."""
-    cells = summary["mean"].map("{:.3f}".format) + summary["se"].map(
-        lambda se: f" ± {se:.3f}" if se > 0 else " ± 0    " if se == 0 else ""
-    )
-    table = summary.assign(value=cells)
-    main = table["measure"].isin(["length", "accuracy"])
-    curves = table[main].pivot(index=["episode", "block"], columns="measure", values="value")[
-        ["length", "accuracy"]
-    ]
-    rest = table[~main].drop_duplicates(["measure", "episode"], keep="last")
-    rest = rest.groupby("measure", sort=False).tail(3 if table["episode"].max() <= 3 else 1)
-    rest = rest[["measure", "episode", "block", "value"]]
-    text = curves.reset_index().to_string(index=False, max_rows=24)
-    return f"\n{text}\n\n{rest.to_string(index=False)}\n" if len(rest) else f"\n{text}\n"

@@ -22,16 +22,18 @@ from rsa_jax.corpora.reduction import most_reduced, reduction_rates
 from rsa_jax.corpora.sharing import check_speakers, overlap
 from rsa_jax.corpora.utterances import Tokenizer, content_words, words
 from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.changes import has_turnover
 from rsa_jax.experiment.code import import_user_code
-from rsa_jax.experiment.schema import Experiment, is_code
+from rsa_jax.experiment.schema import Experiment, is_code, plain_key
 from rsa_jax.measures.curves import Measure, measure, with_measures
 from rsa_jax.measures.sums import Sums, add_up
 from rsa_jax.registry import MEASURES
 from rsa_jax.results import storage
 from rsa_jax.results.columns import joined
 from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.notebook import as_html
 from rsa_jax.results.result import Result
-from rsa_jax.results.summary import summarize
+from rsa_jax.results.summary import summarize, swept_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,9 +62,12 @@ class Analysis:
         """The trials, in the form of a simulation's."""
         return self.corpus.trials
 
+    def _repr_html_(self) -> str:
+        return as_html(self.name, {"": self.summary})
+
     def plot(self) -> "Figure":
         """A panel per measure of the summary, except those that a simulation's figure leaves out."""
-        from rsa_jax.results.plots import NOT_AS_CURVES, plot_summary, plot_sweep, swept_columns
+        from rsa_jax.results.summary_plots import NOT_AS_CURVES, plot_summary, plot_sweep
 
         summary = self.summary[~self.summary["measure"].isin(NOT_AS_CURVES)]
         by = swept_columns(summary)
@@ -77,13 +82,13 @@ class Analysis:
         draw = plot_sweep if self.corpus.result else plot_summary
         return draw(summary.assign(measure=measures), title=self.name)
 
-    def output_folder(self, path: str | PathLike[str], overwrite: bool) -> OutputFolder:
-        names = [*(f"{name}.csv" for name in self.tables), "trials", "report.txt", "figure.png"]
-        return OutputFolder(Path(path), names, overwrite, inputs=self.sources)
+    def output_folder(self, path: str | PathLike[str], overwrite: bool, figure: str = "png") -> OutputFolder:
+        names = [*(f"{name}.csv" for name in self.tables), "trials", "report.txt"]
+        return OutputFolder(Path(path), names, overwrite, inputs=self.sources, figure=figure)
 
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False, figure: str = "png") -> Path:
         """Write the tables, the trials, the figure and the report."""
-        with self.output_folder(folder, overwrite) as output:
+        with self.output_folder(folder, overwrite, figure) as output:
             for name, table in self.tables.items():
                 storage.write_table(output, name, table)
             storage.write_part(output, "trials", 0, self.trials)
@@ -200,7 +205,11 @@ def _summary(
     tokenize: Tokenizer,
     experiment: Experiment | None,
 ) -> pd.DataFrame:
-    table, params = number(trials, tokenize, experiment), {}
+    # Under turnover, the experiment does not name all the players.
+    has_successors = experiment and (
+        has_turnover(experiment) or "turnover" in map(plain_key, experiment.grid)
+    )
+    table, params = number(trials, tokenize, None if has_successors else experiment), {}
     if experiment:
         shared = experiment.numbers().keys() - {*experiment.vary, *experiment.grid}
         params = {name: np.array([experiment.numbers()[name]], np.float32) for name in shared}

@@ -58,7 +58,13 @@ def _batch(table: Numbered, runs: pd.Index, kind_of_correct: type) -> tuple[Fini
     meetings = padded(table.meetings, ["episode"])
     membership = integers(table.agents["community"], padded(table.agents, []))
     seats = [integers(table.meetings[each], meetings, membership.shape[1]) for each in ("speaker", "other")]
-    correct = floats(game["correct"], trials)
+    correct, generation = floats(game["correct"], trials), None
+    if "first" in table.agents:
+        first, last = (
+            integers(table.agents[end], padded(table.agents, []))[:, None] for end in ("first", "last")
+        )
+        episode = np.arange(len(table.episodes))[:, None]
+        generation = np.where((first <= episode) & (episode <= last), 0, MISSING)
     games = FinishedGames(
         trials=TrialArrays(
             *(integers(game[name], trials) for name in ("target", "context", "utterance", "response"))
@@ -74,6 +80,7 @@ def _batch(table: Numbered, runs: pd.Index, kind_of_correct: type) -> tuple[Fini
         contains=table.contains,
         audiences={name: descriptions(rows) for name, rows in table.audiences.items()},
         params={},
+        generation=generation,
         measured={
             "membership": floats(game["p_membership"], trials),
             "listener_messages": floats(game["listener_messages"], trials),

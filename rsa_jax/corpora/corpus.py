@@ -26,6 +26,8 @@ TRIAL_COLUMNS = (
     "correct",
     "listener_messages",
 )
+#: When the players arrived and left, in a population that changes.
+STAYS = tuple(f"{role}_{end}_episode" for role in ("speaker", "listener") for end in ("first", "last"))
 #: The further columns of a table of trials that measures read where they are present.
 OPTIONAL_COLUMNS = (
     "context",
@@ -35,6 +37,7 @@ OPTIONAL_COLUMNS = (
     "p_membership",
     "expected_length",
     "expected_accuracy",
+    *STAYS,
 )
 # Thai, kana and Han characters.
 UNSPACED_SCRIPT = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"

@@ -23,7 +23,7 @@ class Numbered(NamedTuple):
     audiences: dict[str, pd.DataFrame]
     #: The `run`, `episode`, `speaker` and `other` of each two partners.
     meetings: pd.DataFrame
-    #: The `run`, `agent` and `community` of each player, in order.
+    #: The `run`, `agent` and `community` of each player, in order, with any `first` and `last` episode.
     agents: pd.DataFrame
     contains: sparse.csr_array
     #: What the numbers stand for.
@@ -65,6 +65,7 @@ def number(trials: pd.DataFrame, tokenize: Tokenizer, experiment: Experiment | N
         communities = society.communities
     else:
         agents, communities = _agents(game, meetings)
+    agents = _with_stays(agents, game, episodes)
     return Numbered(
         game, audiences, _each_once(meetings), agents, contains, runs, episodes, blocks, communities
     )
@@ -134,6 +135,20 @@ def _agents(game: pd.DataFrame, meetings: pd.DataFrame) -> tuple[pd.DataFrame, t
     agents = players[players["agent"] >= 0].groupby(["run", "agent"], as_index=False)["community"].first()
     agents["community"], communities = pd.factorize(as_text(agents["community"]).fillna("NA"), sort=True)
     return agents, tuple(communities)
+
+
+def _with_stays(agents: pd.DataFrame, game: pd.DataFrame, episodes: np.ndarray) -> pd.DataFrame:
+    """A player for whom the trials give no stay, where they give others', was never there."""
+    if game["speaker_first_episode"].isna().all():
+        return agents
+    mentions = [
+        game[["run", role, f"{role}_first_episode", f"{role}_last_episode"]]
+        for role in ("speaker", "listener")
+    ]
+    stays = pd.concat(each.set_axis(["run", "agent", "first", "last"], axis="columns") for each in mentions)
+    agents = agents.merge(stays.drop_duplicates(["run", "agent"]), how="left")
+    first, last = (agents[end].astype(float).fillna(0) for end in ("first", "last"))
+    return agents.assign(first=episodes.searchsorted(first), last=episodes.searchsorted(last, "right") - 1)
 
 
 def _each_once(meetings: pd.DataFrame) -> pd.DataFrame:

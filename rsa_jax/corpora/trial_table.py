@@ -6,13 +6,21 @@ import pandas as pd
 
 from rsa_jax.corpora.cells import FLAGS, labels, phases, refuse
 from rsa_jax.corpora.columns import ALIASES, columns_called
-from rsa_jax.corpora.corpus import TRIAL_COLUMNS, Corpus, Report, check_kept_names
+from rsa_jax.corpora.corpus import STAYS, TRIAL_COLUMNS, Corpus, Report, check_kept_names
 from rsa_jax.errors import InputError
 from rsa_jax.tabular import parse_numbers, require_columns
 
 REQUIRED = [name for name in TRIAL_COLUMNS if name != "listener_messages"]
 COUNTERS = ["episode", "block", "trial"]
-VALUES = ["length", "correct", "listener_messages", "expected_length", "expected_accuracy", "p_membership"]
+VALUES = [
+    "length",
+    "correct",
+    "listener_messages",
+    "expected_length",
+    "expected_accuracy",
+    "p_membership",
+    *STAYS,
+]
 
 
 def is_trial_table(table: pd.DataFrame) -> bool:

@@ -3,15 +3,27 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from numbers import Real
 
 from rsa_jax.errors import InputError
 from rsa_jax.text import MISSING, NUMBER, SPREADSHEET_ERRORS, plain_id, shown
+
+#: Two agents, and perhaps their weight.
+Edge = tuple[str, str] | tuple[str, str, float]
 
 
 def agent_name(value: object, listed: Collection[str]) -> str:
     """A cell as an agent's name, where 2.0 is agent 2. A name that the user has `listed` stays as it is."""
     text = str(value)
     return text if text in listed else plain_id(text)
+
+
+def weighted(pair: tuple[str, str], weight: object) -> Edge:
+    if not isinstance(weight, Real) or not 0 <= float(weight) <= 1e30:
+        raise InputError(
+            f"the weight of {shown(pair[0])} and {shown(pair[1])}, {shown(weight)}, must be 0 or more"
+        )
+    return *pair, float(weight)
 
 
 def refuse_gap(text: str, listed: Collection[str], is_literal_na: bool) -> None:

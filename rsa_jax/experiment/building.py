@@ -10,8 +10,10 @@ import numpy as np
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError
+from rsa_jax.experiment.changes import check_changes, stays_after_moves
+from rsa_jax.experiment.kinds import OTHERS, assign_kinds
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.experiment.society import Society
+from rsa_jax.experiment.society import AND, Society
 from rsa_jax.experiment.topologies import topology_of
 from rsa_jax.experiment.world import World, index_of, numbered_context
 
@@ -42,17 +44,36 @@ def build_society(experiment: Experiment) -> Society:
     agents = named("agents", experiment.agents, "")
     if len(agents) < 2:
         raise InputError("agents needs at least two names")
-    if isinstance(experiment.communities, int):
-        if experiment.communities > len(agents):
-            raise InputError(f"communities = {experiment.communities} is more than the {len(agents)} agents")
-        communities = named("communities", experiment.communities, "c")
-        membership = tuple(agent * len(communities) // len(agents) for agent in range(len(agents)))
-    else:
-        one_each("communities", experiment.communities, len(agents), "agents")
-        communities = tuple(dict.fromkeys(experiment.communities))
-        numbers = {name: number for number, name in enumerate(communities)}
-        membership = tuple(numbers[name] for name in experiment.communities)
-    return Society(agents, communities, membership, topology_of(experiment).episodes(experiment, len(agents)))
+    groups, membership = _communities(experiment, len(agents))
+    topology = topology_of(experiment)
+    episodes = topology.episodes(experiment, len(agents))
+    limits.EPISODES.check(episodes)
+    check_changes(experiment, episodes)
+    society = Society(agents, groups, membership, episodes, topology.stays(experiment, agents, episodes))
+    if experiment.kinds:
+        society = dataclasses.replace(
+            society, kinds=(OTHERS, *experiment.kinds), kind_of=assign_kinds(experiment, agents)
+        )
+    return (
+        dataclasses.replace(society, stays=stays_after_moves(experiment, society))
+        if experiment.changes
+        else society
+    )
+
+
+def _communities(experiment: Experiment, agents: int) -> tuple[tuple[tuple[str, ...], ...], tuple[int, ...]]:
+    """The distinct sets of communities that agents have, and which one each agent has."""
+    given = experiment.communities
+    if isinstance(given, int):
+        if given > agents:
+            raise InputError(f"communities = {given} is more than the {agents} agents")
+        groups = tuple((name,) for name in named("communities", given, "c"))
+        return groups, tuple(agent * given // agents for agent in range(agents))
+    one_each("communities", given, agents, "agents")
+    own = [(each,) if isinstance(each, str) else tuple(sorted(set(each))) for each in given]
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(own))}
+    named("communities", tuple(map(AND.join, numbers)), "")
+    return tuple(numbers), tuple(numbers[group] for group in own)
 
 
 def named(key: str, value: int | tuple[str, ...], prefix: str) -> tuple[str, ...]:

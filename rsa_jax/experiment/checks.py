@@ -8,8 +8,9 @@ import numpy as np
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.building import build_society, build_world, episode_shape, one_each
+from rsa_jax.experiment.kinds import as_kind, check_kind
 from rsa_jax.experiment.lexicons import check_lexicons
-from rsa_jax.experiment.schema import NEWER_KEYS, TRACED, DesignRow, Experiment, Variation, is_code
+from rsa_jax.experiment.schema import NEWER_KEYS, TRACED, DesignRow, Experiment, Variation, is_code, plain_key
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.topologies import TOPOLOGIES, topology_of
 from rsa_jax.experiment.world import World
@@ -22,7 +23,13 @@ REINFORCEMENT_PARAMETERS = {"learning_rate": 1.0}
 
 def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
     _check_names(experiment)
-    world, society = build_world(experiment), build_society(experiment)
+    world = build_world(experiment)
+    for name in experiment.kinds:
+        try:
+            check_kind(experiment, name, world)
+        except InputError as error:
+            raise InputError(f"kinds.{name}: {error}") from None
+    society = build_society(experiment)
     _check_society(experiment, society)
     if experiment.design:
         rows = design_rows or [f"design row {n}" for n in range(1, len(experiment.design) + 1)]
@@ -38,16 +45,28 @@ def check(experiment: Experiment, design_rows: list[str] | None = None) -> None:
         raise InputError("recorded beliefs, unknown_from and exact need agent = 'rsa'")
     for name in TRACED:
         check_number(experiment, name, getattr(experiment, name))
+    numbers = experiment.numbers()
+    for name, value in experiment.nested().items():
+        if name in numbers:
+            check_number(experiment, name, value)
+        if not applies(experiment, name):
+            raise InputError(f"{name} has no effect in this experiment")
+    if experiment.repair_above is not None and len(world.utterances) < 2:
+        raise InputError("repair_above needs two or more utterances")
     for name, variation in experiment.vary.items():
         _check_variation(experiment, name, variation, society)
-    if "code-switching" in experiment.measures and len(society.communities) < 2:
-        raise InputError("the measure 'code-switching' needs communities to be 2 or more")
+    for name in ("code-switching", "switching"):
+        if name in experiment.measures and len(society.communities) < 2:
+            raise InputError(f"the measure {name!r} needs communities to be 2 or more")
     if experiment.exact:
         _check_exact(experiment, society)
 
 
 def value_range(experiment: Experiment, name: str) -> tuple[float, float]:
     """The least and greatest value of a numeric parameter in this model."""
+    experiment, name = _owner(experiment, name)
+    if name == "repair_above" and name not in experiment.parameters:
+        return 0.0, 1e7
     if name == "bias" and experiment.prior_entry:
         objects = experiment.objects if isinstance(experiment.objects, int) else len(experiment.objects)
         return experiment.prior_entry.bias_range(experiment, objects)
@@ -68,6 +87,25 @@ def check_number(experiment: Experiment, name: str, value: Any) -> None:
 
 def applies(experiment: Experiment, name: str) -> bool:
     """Whether a key can change this experiment's results."""
+    owner, key = _owner(experiment, name)
+    if name.startswith("kinds.") and key != name:
+        return _applies_to_kind(owner, key)
+    thinking = [each for each, kind in experiment.kinds.items() if "says" not in kind and key not in kind]
+    return any(
+        _applies_to_kind(each, key)
+        for each in (experiment, *(as_kind(experiment, each) for each in thinking))
+    )
+
+
+def _owner(experiment: Experiment, name: str) -> tuple[Experiment, str]:
+    """For a kind's or a change's dotted name, the experiment as that kind sees it, and the plain key."""
+    if name in experiment.parameters or plain_key(name) == name:
+        return experiment, name
+    table, title, key = name.split(".", 2)
+    return as_kind(experiment, title) if table == "kinds" else experiment, key
+
+
+def _applies_to_kind(experiment: Experiment, name: str) -> bool:
     if name in experiment.parameters or (name in TRACED and experiment.has_code):
         return True
     prior = experiment.prior_entry
@@ -79,6 +117,7 @@ def applies(experiment: Experiment, name: str) -> bool:
         "listener_alpha": experiment.listener == "softmax" and experiment.recursion != "marginal",
         "conjunction": not experiment.is_code("meanings"),
         "learn_from": experiment.likelihood is None,
+        "rule_state": experiment.is_code("utility") or experiment.is_code("listener"),
     }
     rsa_keys |= dict.fromkeys(
         ("meanings", "prior", "depth", "alpha", "weights", "imagined_listener", "recursion"), True
@@ -92,6 +131,11 @@ def applies(experiment: Experiment, name: str) -> bool:
         return name in topology_of(experiment).keys
     return {
         "grid_mode": bool(experiment.grid),
+        "first_speaker": not experiment.design,
+        "most_repairs": experiment.repair_above is not None,
+        "turnover": not (
+            experiment.agents == 2 and experiment.episodes in (None, 1) and not experiment.design
+        ),
         **dict.fromkeys(("blocks", "swap_roles"), not (experiment.design and experiment.design[0].block)),
     }.get(name, True)
 
@@ -146,7 +190,7 @@ def _check_sizes(experiment: Experiment, world: World, society: Society) -> None
     limits.EPISODES.check(max(society.episodes, experiment.contact_from, experiment.unknown_from or 1))
     blocks, block_size = episode_shape(experiment, world)
     limits.BLOCKS.check(society.episodes * blocks)
-    pairs = len(society.agents) // 2
+    pairs = topology_of(experiment).most_pairs(society)
     limits.TRIALS.check(society.episodes * pairs * blocks * block_size)
     if experiment.agent == "rsa" and society.episodes > 1:
         # A count of each possible observation, and a Gaussian message to each community.
@@ -215,7 +259,7 @@ def _check_pooling(experiment: Experiment, prior: PriorEntry) -> None:
 
 
 def _check_variation(experiment: Experiment, name: str, variation: Variation, society: Society) -> None:
-    scalars = [each for each, value in experiment.numbers().items() if not isinstance(value, list)]
+    scalars = experiment.single_numbers()
     if name not in scalars:
         raise unknown("parameter in [vary]", name, scalars)
     if not applies(experiment, name):
@@ -246,3 +290,6 @@ def _check_exact(experiment: Experiment, society: Society) -> None:
     for name in ("post_test", "measures", "record", "vary"):
         if getattr(experiment, name):
             raise InputError(f"exact curves have no runs, so {name} must be unset")
+    for name in ("kinds", "changes", "rule_state", "repair_above"):
+        if getattr(experiment, name) not in (None, {}):
+            raise InputError(f"exact curves are not worked out with {name}; sample runs instead")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.imports import fresh_imports, importing_from
-from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment, is_code
+from rsa_jax.experiment.schema import FUNCTION_KEYS, Experiment, is_code, plain_key
 
 
 class UserCode(NamedTuple):
@@ -48,7 +48,10 @@ class _Named:
 def functions(experiment: Experiment) -> list[Any]:
     """Every function, or name of one, that the experiment uses or sweeps."""
     values = [getattr(experiment, name) for name in FUNCTION_KEYS] + list(experiment.measures)
-    values += [value for name in FUNCTION_KEYS for value in experiment.grid.get(name, ())]
+    values += [value for name, value in experiment.nested().items() if plain_key(name) in FUNCTION_KEYS]
+    values += [
+        value for name, axis in experiment.grid.items() if plain_key(name) in FUNCTION_KEYS for value in axis
+    ]
     return [value for value in values if is_code(value)]
 
 

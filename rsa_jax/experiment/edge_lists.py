@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import islice, pairwise, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from rsa_jax.errors import InputError
-from rsa_jax.experiment.agent_names import agent_name, are_numbers, refuse_gap
+from rsa_jax.experiment.agent_names import Edge, agent_name, are_numbers, refuse_gap, weighted
 from rsa_jax.rows import Row, is_workbook, read_delimited, sheet_rows, split_rows
 from rsa_jax.tabular import SAMPLED_ROWS, as_text_table
-from rsa_jax.text import ROW_NAME_HEADER, shown
+from rsa_jax.text import ROW_NAME_HEADER, parse_number, shown
 
 HEADERS = (("from", "to"), ("source", "target"))
 #: Headers such as V1,V2, which could also be an edge between two agents.
@@ -24,24 +25,31 @@ NUMBERED_HEADER = re.compile(r"(v|x|node|agent)1,(\1)2")
 COMMENT = re.compile(r" *#([\s#]|$)")
 #: The start of what networkx writes after the two agents, such as {'weight': 2}.
 ATTRIBUTES = re.compile(r"(?<=[ \t,;])\{['}]")
+WEIGHT = re.compile(r"'weight': (?:np\.\w+\()?'?([^,}') ]+)")
 ADD_HEADER = "start the file with the header from,to, and separate the cells by commas"
 
 
-def read_edges(source: Path | pd.DataFrame, listed: Collection[str]) -> list[tuple[str, str]]:
-    """The pairs of agents. Other columns, such as weights, are passed over.
+def read_edges(source: Path | pd.DataFrame, listed: Collection[str]) -> list[Edge]:
+    """The pairs of agents, with their weights if the table has any. Other columns are passed over.
 
     Names that the user has `listed` as agents are taken as they are.
     """
     if isinstance(source, Path):
         where = f"{source}, line"
-        rows, columns = _file_rows(source)
+        rows, columns, weight, delimiter = _file_rows(source)
     else:
         where = "edges, row"
-        rows, columns = _frame_rows(source)
-    edges = []
+        rows, columns, weight, delimiter = _frame_rows(source)
+    edges: list[Edge] = []
     for row in rows:
         try:
-            edges.append(_edge(row, columns, listed))
+            pair = _edge(row, columns, listed)
+            text = "" if weight is None or weight >= len(row.cells) else row.cells[weight]
+            edges.append(
+                pair
+                if weight is None
+                else weighted(pair, parse_number(text, delimiter=delimiter, where="weight"))
+            )
         except InputError as error:
             raise InputError(f"{where} {row.line}: {error}") from None
     if not edges:
@@ -49,18 +57,30 @@ def read_edges(source: Path | pd.DataFrame, listed: Collection[str]) -> list[tup
     return edges
 
 
-def _frame_rows(frame: pd.DataFrame) -> tuple[list[Row], tuple[int, int]]:
+class _EdgeRows(NamedTuple):
+    rows: list[Row]
+    #: The positions of the two agents in each row, and of any weight.
+    agents: tuple[int, int]
+    weight: int | None
+    delimiter: str = ","
+
+
+def _weight_column(header: list[str]) -> int | None:
+    return next((at for at, text in enumerate(header) if text.casefold() in ("weight", "weights")), None)
+
+
+def _frame_rows(frame: pd.DataFrame) -> _EdgeRows:
     table = as_text_table(frame, "edges")
     columns = _named_columns(list(table.columns)) or ((0, 1) if len(table.columns) == 2 else None)
     if columns is None:
         raise InputError("edges: name the table's two columns of agents from and to, or source and target")
     # In a DataFrame, NA is always text.
     cells = table.to_numpy().tolist()
-    return [Row(line, each, columns) for line, each in enumerate(cells, 1)], columns
+    rows = [Row(line, each, columns) for line, each in enumerate(cells, 1)]
+    return _EdgeRows(rows, columns, _weight_column(list(table.columns)))
 
 
-def _file_rows(path: Path) -> tuple[list[Row], tuple[int, int]]:
-    """The rows that hold edges, and the positions of the two agents in them."""
+def _file_rows(path: Path) -> _EdgeRows:
     if is_workbook(path):
         rows, delimiter = [row for row in sheet_rows(path) if not COMMENT.match(row.cells[0])], ","
     else:
@@ -69,7 +89,7 @@ def _file_rows(path: Path) -> tuple[list[Row], tuple[int, int]]:
         rows = list(split_rows("\n".join(lines), delimiter, path))
     rows = [row._replace(cells=_trimmed(row.cells)) for row in rows if any(row.cells)]
     if not rows:
-        return [], (0, 1)
+        return _EdgeRows([], (0, 1), None)
     # A title has one cell, and can only stand above a header.
     start = next((at for at, row in enumerate(rows) if len(row.cells) > 1), 0)
     header, body = rows[start].cells, rows[start + 1 :]
@@ -86,15 +106,24 @@ def _file_rows(path: Path) -> tuple[list[Row], tuple[int, int]]:
         if columns and len(row.cells) > len(header):
             raise InputError(f"{path}, line {row.line}: more cells than the header has")
     _check_hashes(edges, path)
-    return edges, columns or (0, 1)
+    if columns:
+        return _EdgeRows(edges, columns, _weight_column(header), delimiter)
+    # Without a header, a lone number after the two agents is their weight.
+    has_weights = all(len(row.cells) == 3 and are_numbers([row.cells[2].replace(",", ".")]) for row in edges)
+    return _EdgeRows(edges, (0, 1), 2 if has_weights else None, delimiter)
 
 
 def _bare_line(line: str) -> str:
     if COMMENT.match(line):
         return ""
-    # Attributes hold commas, spaces and quotes of their own, so a weight stands in for them.
+    # Attributes hold commas, spaces and quotes of their own, so the weight stands in for them.
     start = ATTRIBUTES.search(line)
-    return f"{line[: start.start()]}0.5" if start and line.rstrip().endswith("}") else line
+    if not (start and line.rstrip().endswith("}")):
+        return line
+    found = WEIGHT.search(line, start.start())
+    weight = found[1] if found else "1"
+    # With a point, it is never taken for an agent's number.
+    return line[: start.start()] + weight + ".0" * weight.isdecimal()
 
 
 def _delimiter(lines: list[str]) -> str:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError
-from rsa_jax.text import NUMBER, ROW_NAME_HEADER, parse_number, plain_id, shown
+from rsa_jax.text import NUMBER, ROW_NAME_HEADER, parse_number, plain_id, read_text, shown
 
 #: Headings that mark a column of names, even if those names are numerals.
 ROW_HEADINGS = re.compile(r"(word|utterance|message|sense|name|term)s?(\W.*)?", re.IGNORECASE)
 OBJECT_HEADINGS = re.compile(r"(object|referent|state|target)s?(\W.*)?", re.IGNORECASE)
+SEPARATE = "separate them by commas, semicolons or tabs"
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -40,10 +41,13 @@ def read_meanings(source: Any, key: str, folder: Path, known_names: Iterable[str
     """The table that an experiment's `key` gives. `known_names` settle what is a heading."""
     name, delimiter, known = key, ",", set(known_names)
     if isinstance(source, str | Path):
+        from rsa_jax.rows import is_workbook
         from rsa_jax.tabular import read_rows
 
         name = str(folder / source)
-        rows, delimiter = read_rows(folder / source)
+        if not is_workbook(name) and re.match(r'"[^"\n]*" +"', read_text(name)):
+            raise InputError(f"{name} has spaces between its cells; {SEPARATE}")
+        rows, delimiter = read_rows(name)
         lines = [_Line(f"{name}, line {row.line}", row.cells) for row in rows]
     else:
         lines = _written_lines(source, key)
@@ -55,6 +59,8 @@ def read_meanings(source: Any, key: str, folder: Path, known_names: Iterable[str
         raise InputError(f"{name} has a header but no rows")
     if header and _starts_with_row_numbers(header, body):
         header, *body = (_Line(line.place, line.cells[1:]) for line in (header, *body))
+    if header:
+        header, *body = _with_words_first(header, body)
     if header and _is_long(header, body):
         header, *body = _widened(header, body, name)
 
@@ -63,7 +69,9 @@ def read_meanings(source: Any, key: str, folder: Path, known_names: Iterable[str
     rows_named = _names([(line.place, line.cells[0]) for line in body]) if named else None
     objects = _names([(header.place, cell) for cell in header.cells[named:]]) if header else None
     if len(body[0].cells) == named:
-        raise InputError(f"{name} has names but no numbers; separate its cells by commas, semicolons or tabs")
+        raise InputError(f"{name} has one column of cells; {SEPARATE}")
+    if not rows_named and objects and re.fullmatch("label|item|id|index", objects[0], re.IGNORECASE):
+        raise InputError(f"{name}: the column {objects[0]!r} could hold words or numbers; make it the index")
     values = [
         [
             _number(cell, delimiter, f"{line.place}, column {objects[at] if objects else at + 1!r}")
@@ -157,6 +165,16 @@ def _starts_with_row_numbers(header: _Line, body: Sequence[_Line]) -> bool:
     return bool(has_names) and all(_text(line.cells[0]).isdecimal() for line in body)
 
 
+def _with_words_first(header: _Line, body: Sequence[_Line]) -> list[_Line]:
+    """A later column of names that is headed as the words' own moves to the front."""
+    for at, heading in enumerate(header.cells):
+        if ROW_HEADINGS.fullmatch(_text(heading)) and _are_names(line.cells[at] for line in body):
+            return [
+                _Line(place, [cells[at], *cells[:at], *cells[at + 1 :]]) for place, cells in (header, *body)
+            ]
+    return [header, *body]
+
+
 def _are_names(cells: Iterable[Any]) -> bool:
     """A column of numbers with a slip in it is still one of numbers."""
     filled = [cell for cell in cells if _text(cell)]
@@ -181,7 +199,9 @@ def _is_long(header: _Line, body: Sequence[_Line]) -> bool:
     """Whether each row has a word, an object and their value, as tidy tables do."""
     if len(header.cells) != 3:
         return False
-    headed = ROW_HEADINGS.fullmatch(_text(header.cells[0])) and _text(header.cells[1]).lower() == "object"
+    headed = ROW_HEADINGS.fullmatch(_text(header.cells[0])) and re.fullmatch(
+        "object|referent|state", _text(header.cells[1]).lower()
+    )
     return bool(headed) or all(_text(line.cells[1]) and not _is_number(line.cells[1]) for line in body)
 
 

@@ -18,6 +18,8 @@ from rsa_jax.text import shown
 IMPLIED_PRIORS = {"lexicon": "known", "lexicons": "listed", "senses": "senses"}
 #: The keys that have a value for each word, or for each object.
 LISTS = {"words": ("word_costs", "leans"), "objects": ("object_prior",)}
+#: The lists that may also be given by name, with the key that has those names.
+BY_NAME = {"word_costs": "words", "leans": "words", "object_prior": "objects", "sense_weights": "senses"}
 #: The labels that R and pandas give to rows and columns without names.
 DEFAULT_LABEL = re.compile(r"[VX]?\d+")
 
@@ -139,11 +141,30 @@ def _stored(table: MeaningTable, heading: str) -> StoredTable:
 def _carry_lists_over(values: dict[str, Any], given: Mapping[str, Any], axis: str, before: list[str]) -> None:
     """An inherited cost or weight stays with its word or object."""
     for key in LISTS[axis]:
-        if values.get(key) is None or key in given or axis in given:
+        if not isinstance(values.get(key), list | tuple) or key in given or axis in given:
             continue
         if not set(values[axis]) <= set(before) or len(values[key]) != len(before):
             raise InputError(f"{key} was written for other {axis}; set it too, or set it to unset")
         values[key] = [values[key][before.index(name)] for name in values[axis]]
+
+
+def order_by_name(values: dict[str, Any]) -> None:
+    """Turn each dict of costs or weights into a list in the experiment's order."""
+    for key, axis in BY_NAME.items():
+        own, stated = values.get(key), values.get(axis, Experiment.model_fields[axis].default)
+        if not isinstance(own, Mapping) or stated is None:
+            continue
+        names = _listed([row[0] for row in stated[1:]] if axis == "senses" else stated)
+        if isinstance(stated, int):
+            names = [f"{axis[0]}{number}" for number in range(1, min(stated, limits.WORDS.most) + 1)]
+        if axis == "words" and values.get("prior") == "senses":
+            names = [*(row[0] for row in (values.get("lexicon") or ())[1:] if row[0] not in names), *names]
+        own = {str(name): value for name, value in own.items()}
+        for name in own.keys() - set(names):
+            raise InputError(f"{key}: {unknown(axis[:-1], name, names)}")
+        for name in set(names) - own.keys():
+            raise InputError(f"{key} has no value for {shown(name)}")
+        values[key] = [own[name] for name in names]
 
 
 def check_lexicons(experiment: Experiment, world: World) -> None:

@@ -15,9 +15,10 @@ from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.checks import REINFORCEMENT_PARAMETERS, applies, check
 from rsa_jax.experiment.code import functions, reference, references
-from rsa_jax.experiment.lexicons import IMPLIED_PRIORS, embed_lexicons
+from rsa_jax.experiment.kinds import MEMBERS, as_kind
+from rsa_jax.experiment.lexicons import BY_NAME, IMPLIED_PRIORS, embed_lexicons, order_by_name
 from rsa_jax.experiment.networks import embed_network
-from rsa_jax.experiment.schema import Experiment, Origin
+from rsa_jax.experiment.schema import NESTED, Experiment, Origin, plain_key
 from rsa_jax.text import read_text, shown
 
 PRESETS = Path(__file__).with_name("presets")
@@ -30,7 +31,7 @@ SECTIONS = {
     "agents": "The game",
     "measures": "Running",
 }
-TABLES = ("edges", "design", "parameters", "vary", "grid")
+TABLES = ("edges", "design", "parameters", "vary", "kinds", "changes", "grid")
 #: TOML has no None, so in a grid or a change this text leaves a key unset.
 UNSET = "unset"
 #: TOML's parser needs time and memory that grow with the square of a key's parts.
@@ -54,11 +55,13 @@ def load(source: str | Path | Experiment, /, **changes: Any) -> Experiment:
         values.pop("provenance", None)
         rows = embed_network(values, dict(values), path.parent)
         embed_lexicons(values, dict(values), path.parent)
+        order_by_name(values)
         _find_code(values, path.parent)
-    changes = {name: unless_unset(name, plain(value)) for name, value in changes.items()}
+    changes = {name: unless_unset(name, _plain_or_labelled(name, value)) for name, value in changes.items()}
     check_value(changes)
     apply_changes(values, changes)
     embed_lexicons(values, _without(changes, values["parameters"]), Path())
+    order_by_name(values)
     experiment = build(values, embed_network(values, changes, Path()) or rows)
     experiment._origin = origin
     if not experiment.grid:
@@ -93,21 +96,39 @@ def plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _plain_or_labelled(name: str, value: Any) -> Any:
+    """A Series of a value for each word, object or sense keeps its labels."""
+    is_labelled = hasattr(value, "to_dict") and getattr(value, "ndim", 0) == 1
+    if is_labelled and name in BY_NAME and list(value.index) != list(range(len(value))):
+        return {str(label): plain(each) for label, each in value.items()}
+    return plain(value)
+
+
 def apply_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
     """Set keys and users' parameters by their flat names. A name that is set is no longer swept."""
     own = changes.get("parameters", values.get("parameters"))
     keys = _without(changes, own if isinstance(own, dict) else ())
     values.update({name: value for name, value in keys.items() if name in Experiment.model_fields})
-    for table in ("parameters", "grid", "vary"):
+    for table in ("parameters", "grid", "vary", *NESTED):
         if not isinstance(values.get(table, {}), dict):
             raise InputError(f"{table} must be a table")
+    for name, value in keys.items():
+        if plain_key(name) != name:
+            _set_nested(values, name, value)
+    for table in values.keys() & set(NESTED):
+        if not all(isinstance(own, Mapping) for own in values[table].values()):
+            raise InputError(f"{table} must hold named tables, such as [{table}.NAME]")
+        values[table] = {
+            title: {name: _as_list(each) for name, each in own.items()}
+            for title, own in values[table].items()
+        }
     parameters = {name: plain(value) for name, value in values.get("parameters", {}).items()}
-    if values.get("agent") == "reinforcement":
+    if any(own.get("agent") == "reinforcement" for own in (values, *values.get("kinds", {}).values())):
         parameters = REINFORCEMENT_PARAMETERS | parameters
     for name, value in changes.items():
         if name in parameters:
             parameters[name] = value
-        elif name not in Experiment.model_fields:
+        elif name not in Experiment.model_fields and plain_key(name) == name:
             raise unknown("key", name, [*Experiment.model_fields, *parameters])
         if name in values.get("vary", {}) and "vary" not in changes:
             raise InputError(f"{name} is set for each agent in [vary]; change it there")
@@ -116,12 +137,31 @@ def apply_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
         values["grid"] = {name: each for name, each in values.get("grid", {}).items() if name not in changes}
 
 
+def _set_nested(values: dict[str, Any], name: str, value: Any) -> None:
+    """A kind's `agents` and `share` say one thing, so each replaces the other."""
+    table, title, key = name.split(".", 2)
+    own = values.get(table, {}).get(title, {})
+    kept = _without(own if isinstance(own, Mapping) else {}, MEMBERS if key in MEMBERS else ())
+    values[table] = {**values.get(table, {}), title: kept | {key: value}}
+
+
+def _as_list(value: Any) -> Any:
+    """As TOML would give it, so that a stored experiment equals its original."""
+    return list(value) if isinstance(value, tuple | range) else plain(value)
+
+
 def build(values: Mapping[str, Any], design_rows: list[str] | None = None) -> Experiment:
     try:
         experiment = Experiment(**values)
     except ValidationError as error:
         raise _one_line(error, values) from None
     check(experiment, design_rows)
+    for name in experiment.kinds:
+        alone: dict[str, Any] = {"kinds": {}, "changes": {}, "record": (), "unknown_from": None, "vary": {}}
+        try:
+            build(dict(as_kind(experiment, name)) | alone)
+        except InputError as error:
+            raise InputError(f"kinds.{name}: {error}") from None
     return experiment
 
 
@@ -153,6 +193,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path} is not in format {FORMAT} or earlier, which this rsa_jax reads; upgrade rsa_jax"
         )
+    if provenance.get("format") == 1 and values.get("topology") != "design":
+        values.setdefault("first_speaker", "lower")  # It was the only rule.
     return values
 
 

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from rsa_jax.errors import InputError
-from rsa_jax.experiment.agent_names import agent_name, are_numbers, check_spellings, in_natural_order
+from rsa_jax.experiment.agent_names import (
+    Edge,
+    agent_name,
+    are_numbers,
+    check_spellings,
+    in_natural_order,
+    weighted,
+)
 from rsa_jax.text import MISSING, shown
 
 ROLES = ("speaker", "listener")
@@ -38,7 +45,7 @@ def embed_network(values: dict[str, Any], given: dict[str, Any], folder: Path) -
         if hasattr(edges, "edges"):
             _find_agents(values, given, edges, [agent_name(node, listed) for node in edges.nodes])
         else:
-            _find_agents(values, given, edges, [name for edge in values["edges"] for name in edge])
+            _find_agents(values, given, edges, [name for edge in values["edges"] for name in edge[:2]])
     elif (design := given.get("design")) is not None:
         values |= {"topology": given.get("topology", "design"), "edges": None}
         values["episodes"] = given.get("episodes")
@@ -59,25 +66,29 @@ def _located(source: Any, folder: Path) -> Any:
     return folder / source if isinstance(source, str | Path) else source
 
 
-def _edges(source: Any, folder: Path, listed: Collection[str]) -> list[tuple[str, str]]:
+def _edges(source: Any, folder: Path, listed: Collection[str]) -> list[Edge]:
     if _is_table(source):
         from rsa_jax.experiment.edge_lists import read_edges
 
         return read_edges(_located(source, folder), listed)
-    pairs = source.edges() if hasattr(source, "edges") else source
+    pairs = source.edges(data=True) if hasattr(source, "edges") else source
     if not isinstance(pairs, Iterable):
         raise InputError(f"edges = {shown(source)}: should be pairs of agents, a file or a networkx graph")
     return [_pair(each, listed) for each in pairs]
 
 
-def _pair(edge: Any, listed: Collection[str]) -> tuple[str, str]:
+def _pair(edge: Any, listed: Collection[str]) -> Edge:
     """Two agents, which a weight or networkx's attributes may follow."""
     parts = list(edge) if isinstance(edge, Iterable) and not isinstance(edge, str | Mapping) else []
     is_pair = len(parts) == 2 or (len(parts) == 3 and isinstance(parts[2], Number | Mapping))
     has_gap = any(end is None or (not isinstance(end, str) and str(end) in MISSING) for end in parts[:2])
     if has_gap or not is_pair:
         raise InputError(f"edges: {shown(edge)} should be a pair of agents")
-    return agent_name(parts[0], listed), agent_name(parts[1], listed)
+    pair = agent_name(parts[0], listed), agent_name(parts[1], listed)
+    weight: Any = parts[2] if len(parts) == 3 else {}
+    if isinstance(weight, Mapping):
+        return weighted(pair, weight["weight"]) if "weight" in weight else pair
+    return weighted(pair, weight)
 
 
 def _design(source: Any, folder: Path, listed: Collection[str]) -> tuple[Any, list[str] | None]:

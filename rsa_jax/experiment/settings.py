@@ -12,6 +12,7 @@ from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.building import build_society, build_world, episode_shape
 from rsa_jax.experiment.checks import applies, check_number, value_range
+from rsa_jax.experiment.kinds import MEMBERS
 from rsa_jax.experiment.lexicons import IMPLIED_PRIORS
 from rsa_jax.experiment.loading import (
     TABLES,
@@ -68,7 +69,7 @@ class Settings:
         """The traced parameters of settings that share a structure, settings on the first axis."""
         numbers = {}
         for name, value in self.structures[self.structure[rows[0]]].numbers().items():
-            if name in self.levels:
+            if name in self.levels and self.labels[name].dtype != object:
                 numbers[name] = self.labels[name][self.codes[name][rows]]
             else:
                 numbers[name] = np.broadcast_to(np.array(value, float), (len(rows), *np.shape(value)))
@@ -98,7 +99,7 @@ def expand(experiment: Experiment, places: list[str] | None = None, in_memory: b
             return InputError(f"grid: {error}")
         return InputError(f"{places[row] if places else f'grid row {row + 1}'}: {error}")
 
-    traced = [name for name in levels if name in experiment.numbers()]
+    traced = [name for name in levels if name in experiment.numbers() and None not in levels[name]]
     structural = [name for name in levels if name not in traced]
     structure = np.zeros(count, np.int64)
     for name in structural:
@@ -144,7 +145,9 @@ def _doubtful(levels: list[Any], codes: np.ndarray, bounds: tuple[float, float])
 
 def sweepable(experiment: Experiment) -> list[str]:
     scalars = [name for name, value in experiment.parameters.items() if not isinstance(value, list)]
-    return [name for name in Experiment.model_fields if name not in UNSWEEPABLE] + scalars
+    sizes = [f"kinds.{kind}.{key}" for kind in experiment.kinds for key in MEMBERS]
+    keys = [name for name in Experiment.model_fields if name not in UNSWEEPABLE]
+    return list(dict.fromkeys([*keys, *scalars, *experiment.nested(), *sizes]))
 
 
 def _levels_and_codes(experiment: Experiment) -> tuple[dict[str, list[Any]], dict[str, np.ndarray]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.changes import rate_by_episode
 from rsa_jax.experiment.society import Society
 
 if TYPE_CHECKING:
@@ -38,6 +39,20 @@ class Topology:
             raise InputError(f"topology {experiment.topology!r} needs episodes to be set")
         return experiment.episodes
 
+    def stays(
+        self, experiment: Experiment, agents: Sequence[str], episodes: int
+    ) -> tuple[tuple[int, int], ...]:
+        """Each agent's first and last episode, from 0."""
+        return ((0, episodes - 1),) * len(agents)
+
+    def lower_speaks_first(self, experiment: Experiment, society: Society) -> bool:
+        """Where `first_speaker` is unset."""
+        return False
+
+    def most_pairs(self, society: Society) -> int:
+        """In one episode."""
+        return len(society.agents) // 2
+
     def most_neighbours(self, experiment: Experiment, society: Society) -> int:
         """The most agents that one agent could ever be paired with."""
         return len(society.agents) - 1
@@ -48,9 +63,11 @@ class Topology:
     def draw_pairs(self, experiment: Experiment, society: Society, rng: Generator) -> np.ndarray:
         """One run's pairs by episode, the lower-numbered agent first, as a script holds them."""
         agents, match = len(society.agents), self.matcher(experiment, society, rng)
-        pairs = np.full((society.episodes, agents // 2, 2), agents, np.int32)
+        pairs = np.full((society.episodes, self.most_pairs(society), 2), agents, np.int32)
         for episode in range(society.episodes):
-            matched = np.sort(np.reshape(match(episode), (-1, 2)), axis=1)
+            matched = np.sort(np.reshape(match(episode), (-1, 2)), axis=1).astype(int)
+            if not society.is_closed:
+                matched = matched[society.present(episode)[matched].all(axis=1)]
             pairs[episode, : len(matched)] = matched[np.argsort(matched[:, 0])]
         return pairs
 
@@ -64,23 +81,69 @@ class RoundRobin(Topology):
     def episodes(self, experiment: Experiment, agents: int) -> int:
         return experiment.episodes or agents - 1 + agents % 2
 
+    def lower_speaks_first(self, experiment: Experiment, society: Society) -> bool:
+        """The papers fix the order in their dyads, and in their networks of four."""
+        return len(society.agents) <= 4 and len(society.communities) == 1
+
+
+class Chain(Topology):
+    """A transmission chain: each agent learns from the one before it, and then teaches the next."""
+
+    is_random = False
+
+    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
+        return lambda episode: [(episode, episode + 1)]
+
+    def episodes(self, experiment: Experiment, agents: int) -> int:
+        if experiment.episodes not in (None, agents - 1):
+            raise InputError(
+                f"episodes = {experiment.episodes}, but a chain of {agents} agents has {agents - 1}"
+            )
+        return agents - 1
+
+    def stays(
+        self, experiment: Experiment, agents: Sequence[str], episodes: int
+    ) -> tuple[tuple[int, int], ...]:
+        return tuple((max(0, agent - 1), min(agent, episodes - 1)) for agent in range(len(agents)))
+
+    def lower_speaks_first(self, experiment: Experiment, society: Society) -> bool:
+        return True
+
+    def most_pairs(self, society: Society) -> int:
+        return 1
+
+    def most_neighbours(self, experiment: Experiment, society: Society) -> int:
+        return 2
+
 
 class Mixing(Topology):
     def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
-        agents = len(society.agents)
-        return lambda episode: rng.permutation(agents)[: agents // 2 * 2]
+        def match(episode: int) -> ArrayLike:
+            present = rng.permutation(_present(society, episode))
+            return present[: len(present) // 2 * 2]
+
+        return match
 
 
 class Communities(Topology):
     keys = ("contact", "contact_from")
 
     def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
-        return lambda episode: _by_community(
-            society, experiment.contact if episode + 1 >= experiment.contact_from else 0.0, rng
-        )
+        contact = rate_by_episode(experiment, "contact", society.episodes)
+        contact[: experiment.contact_from - 1] = 0
+        names = list(dict.fromkeys(name for group in society.groups for name in group))
+        own = [[names.index(name) for name in society.groups[group]] for group in society.membership]
+        overlaps = any(len(each) > 1 for each in own)
+
+        def match(episode: int) -> ArrayLike:
+            # An agent of several communities spends each episode in one of them.
+            membership = np.array([rng.choice(each) if overlaps else each[0] for each in own])
+            return _by_community(membership, _present(society, episode), contact[episode], rng)
+
+        return match
 
     def check(self, experiment: Experiment, society: Society) -> None:
-        if len(society.communities) < 2:
+        if len({name for group in society.groups for name in group}) < 2:
             raise InputError("topology 'communities' needs communities to be 2 or more")
 
 
@@ -92,7 +155,7 @@ class Graph(Topology):
 
     def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
         edges = np.array(self.edges(experiment, society, rng))
-        return lambda episode: _random_matching(edges, rng)
+        return lambda episode: _random_matching(edges[society.present(episode)[edges].all(axis=1)], rng)
 
 
 class SmallWorld(Graph):
@@ -142,16 +205,26 @@ class RandomRegular(Graph):
 
 class ListedEdges(Graph):
     def edges(self, experiment: Experiment, society: Society, rng: Generator) -> ArrayLike:
-        return np.unique(np.sort([society.pair(*edge) for edge in experiment.edges or ()], axis=1), axis=0)
+        return _distinct_edges(experiment, society)[0]
+
+    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
+        edges, weights = _distinct_edges(experiment, society)
+        if weights is None:
+            return super().matcher(experiment, society, rng)
+        return lambda episode: _weighted_matching(
+            edges, weights * society.present(episode)[edges].all(axis=1), rng
+        )
 
     def check(self, experiment: Experiment, society: Society) -> None:
         if not experiment.edges:
             raise InputError("topology 'edges' needs edges to be set")
         for edge in experiment.edges:
-            society.pair(*edge)
+            society.pair(edge[0], edge[1])
+        if all(edge[2:] == (0,) for edge in experiment.edges):
+            raise InputError("every edge has the weight 0, so no one would meet")
 
     def most_neighbours(self, experiment: Experiment, society: Society) -> int:
-        return _greatest_degree(experiment.edges or ())
+        return _greatest_degree((edge[0], edge[1]) for edge in experiment.edges or ())
 
 
 class Design(Topology):
@@ -167,6 +240,20 @@ class Design(Topology):
             raise InputError(f"episodes = {experiment.episodes}, but the design has {last}")
         return last
 
+    def stays(
+        self, experiment: Experiment, agents: Sequence[str], episodes: int
+    ) -> tuple[tuple[int, int], ...]:
+        """From an agent's first meeting to its last."""
+        stays = dict.fromkeys(agents, (episodes, -1))
+        for row in experiment.design or ():
+            for agent in {row.speaker, row.listener} & stays.keys():
+                stays[agent] = min(stays[agent][0], row.episode - 1), max(stays[agent][1], row.episode - 1)
+        return tuple(stays.values())
+
+    def lower_speaks_first(self, experiment: Experiment, society: Society) -> bool:
+        """The design's own order stands."""
+        return True
+
     def most_neighbours(self, experiment: Experiment, society: Society) -> int:
         return _greatest_degree((row.speaker, row.listener) for row in experiment.design or ())
 
@@ -174,6 +261,7 @@ class Design(Topology):
 TOPOLOGIES: dict[str, Topology] = {
     "round-robin": RoundRobin(),
     "mixing": Mixing(),
+    "chain": Chain(),
     "ring": Ring(),
     "random-regular": RandomRegular(),
     "small-world": SmallWorld(),
@@ -187,6 +275,25 @@ def topology_of(experiment: Experiment) -> Topology:
     if experiment.topology not in TOPOLOGIES:
         raise unknown("topology", experiment.topology, TOPOLOGIES)
     return TOPOLOGIES[experiment.topology]
+
+
+def first_speaker_is_random(experiment: Experiment, society: Society) -> bool:
+    if experiment.first_speaker is None or experiment.design:
+        return not topology_of(experiment).lower_speaks_first(experiment, society)
+    return experiment.first_speaker == "random"
+
+
+def _present(society: Society, episode: int) -> np.ndarray:
+    return np.flatnonzero(society.present(episode))
+
+
+def _distinct_edges(experiment: Experiment, society: Society) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each pair once, with the sum of its weights; None if those are all the same."""
+    listed = experiment.edges or ()
+    pairs = np.sort([society.pair(edge[0], edge[1]) for edge in listed], axis=1)
+    edges, which = np.unique(pairs, axis=0, return_inverse=True)
+    weights = np.bincount(which, [(*edge, 1.0)[2] for edge in listed])
+    return edges, weights if max(map(len, listed)) > 2 and np.ptp(weights) else None
 
 
 def _check_degree(degree: int, society: Society) -> None:
@@ -218,11 +325,27 @@ def _random_matching(edges: np.ndarray, rng: Generator) -> list[tuple[int, int]]
     return pairs
 
 
-def _by_community(society: Society, contact: float, rng: Generator) -> list[tuple[int, int]]:
+def _weighted_matching(edges: np.ndarray, weights: np.ndarray, rng: Generator) -> np.ndarray:
+    """Each edge is taken with a chance in exact proportion to its weight.
+
+    Every edge waits an exponential time at its weight's rate. It comes before all that it touches with the
+    chance weight / rivalry, where rivalry is the weight of those edges and its own. Keeping it with a chance
+    in proportion to that rivalry then leaves the weight alone.
+    """
+    edges, weights = edges[weights > 0], weights[weights > 0]
+    times, earliest = rng.exponential(1 / weights), np.full(edges.max(initial=0) + 1, np.inf)
+    np.minimum.at(earliest, edges, times[:, None])
+    rivalry = np.bincount(edges.ravel(), weights.repeat(2))[edges].sum(axis=1) - weights
+    is_kept = rng.random(len(edges)) * rivalry.max(initial=0) < rivalry
+    return edges[is_kept & (earliest[edges] == times[:, None]).all(axis=1)]
+
+
+def _by_community(
+    membership: np.ndarray, present: np.ndarray, contact: float, rng: Generator
+) -> list[tuple[int, int]]:
     """Form pairs one by one, each across communities with chance `contact`. Any left over sit out."""
-    membership = np.array(society.membership)
     free = [
-        rng.permutation(np.flatnonzero(membership == each)).tolist() for each in range(membership.max() + 1)
+        rng.permutation(present[membership[present] == each]).tolist() for each in range(membership.max() + 1)
     ]
     pairs = []
 

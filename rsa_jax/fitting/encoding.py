@@ -5,14 +5,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import InputError
+from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.world import World
-from rsa_jax.fitting.reading import MEETING, Records
+from rsa_jax.fitting.reading import MEETING, PLAYERS, REPAIR, Records
 from rsa_jax.fitting.replaying import Played
-from rsa_jax.game.script import NO_RESPONSE, Script, ScriptedTrials, TrialRows, script_from_trials
+from rsa_jax.game.script import NO_REPAIR, NO_RESPONSE, Script, ScriptedTrials, TrialRows, script_from_trials
 from rsa_jax.inference.engine import MemoryShape
 from rsa_jax.runner.structure import Structure
 from rsa_jax.text import MISSING, plain_id
@@ -41,7 +43,7 @@ class EncodedGames:
     @property
     def trials(self) -> ScriptedTrials:
         """Each record's entries of the script."""
-        return ScriptedTrials(*(each[self.places] for each in self.played.script.trials))
+        return jax.tree.map(lambda each: each[self.places], self.played.script.trials)
 
     @property
     def scored(self) -> np.ndarray:
@@ -57,6 +59,9 @@ def encode_games(records: Records, structure: Structure) -> EncodedGames:
     rows = records.rows
     game = rows["run"].factorize()[0]
     episode = rows.groupby(game)["episode"].rank(method="dense").to_numpy(int) - 1
+    if structure.periods.changes:
+        records.refuse(rows["episode"] < 1, "the experiment has changes, so episodes must count from 1")
+        episode = rows["episode"].to_numpy(int) - 1
     both = np.tile(game, 2)
     players = _within(both, pd.concat([rows["speaker"], rows["listener"]]).to_numpy())
     agents, (speaker, listener) = int(players.max()) + 1, players.reshape(2, -1)
@@ -65,8 +70,15 @@ def encode_games(records: Records, structure: Structure) -> EncodedGames:
     games, episodes, _, trials = scripted.trials.played.shape
 
     community, shares = _communities(records, structure, both, players)
-    membership = np.zeros((games, agents), np.int32)
+    membership, kinds = np.zeros((2, games, agents), np.int32)
     membership[both, players] = community
+    if structure.society.kinds:
+        kinds[both, players] = _kinds(records, structure.society)
+
+    repairs, added = None, _repairs(records, structure)
+    if added.shape[1]:
+        repairs = np.full((*scripted.trials.played.shape, added.shape[1]), NO_REPAIR, np.int32)
+        repairs[scripted.places] = added
     meeting = rows.groupby(MEETING, sort=False).ngroup().to_numpy()
     previous = np.full(scripted.trials.played.shape, -1, np.int32)
     previous[scripted.places] = (
@@ -78,11 +90,19 @@ def encode_games(records: Records, structure: Structure) -> EncodedGames:
         trials=trials,
         communities=shares,
         revisits=revisits,
-        strangers=experiment.is_code("utility") or experiment.is_code("listener"),
+        strangers=structure.rules_ask_of_strangers,
         hidden=experiment.unknown_from is not None,
         most_partners=min(episodes, agents - 1) if revisits else None,
+        repairs=added.shape[1],
+        correlations=structure.memory_shape.correlations,
     )
-    script = Script(scripted.pairs, membership, {}, scripted.trials)
+    script = Script(
+        scripted.pairs,
+        membership,
+        {},
+        scripted.trials._replace(repairs=repairs),
+        kinds if structure.society.kinds else None,
+    )
     return EncodedGames(
         records,
         world,
@@ -184,11 +204,44 @@ def _communities(
     records.refuse((stated != own).fillna(False), "a player's community differs from that on other rows")
     if own.isin(society.communities).all():
         return pd.Index(society.communities).get_indexer(own), shares
-    if structure.experiment.unknown_from:
-        cause = f"unknown_from needs the experiment's own communities: {', '.join(society.communities)}"
+    if structure.experiment.unknown_from or structure.memory_shape.correlations:
+        cause = f"this experiment needs its own communities: {', '.join(society.communities)}"
         records.refuse(~own.isin(society.communities), cause)
     numbers = _within(game, own.to_numpy())
     return numbers, (1 / int(numbers.max() + 1),) * int(numbers.max() + 1)
+
+
+def _kinds(records: Records, society: Society) -> np.ndarray:
+    """The kind of each record's speaker and then of each listener, as stated or by the player's name."""
+    stated, names = (pd.concat([records.rows[role + ending] for role in PLAYERS]) for ending in ("_kind", ""))
+    kinds = stated.map({name: number for number, name in enumerate(society.kinds)})
+    records.refuse(kinds.isna() & stated.notna(), f"a player's kind is none of {', '.join(society.kinds)}")
+    if stated.isna().all():
+        kinds = names.map(dict(zip(society.agents, society.kind_of, strict=True)))
+    records.refuse(kinds.isna(), "a player's kind is unknown; fill in speaker_kind and listener_kind")
+    return kinds.to_numpy(int)
+
+
+def _repairs(records: Records, structure: Structure) -> np.ndarray:
+    """[record, repair]: the utterances that were added, and then `NO_REPAIR`."""
+    rows, world, most = records.rows, structure.world, structure.schedule.repairs
+    added = np.full((len(rows), most), NO_REPAIR)
+    for column in filter(REPAIR.fullmatch, rows):
+        turn, said = (
+            int(column.removeprefix("repair_")) - 1,
+            ~rows[column].isin(set(MISSING) - set(world.words)),
+        )
+        records.refuse(
+            said & (turn >= most), f"{column} is filled, but repair_above and most_repairs allow {most} here"
+        )
+        for row, text in rows[column][said].drop_duplicates().items():
+            try:
+                added[(rows[column] == text).to_numpy(bool), turn] = world.utterance_index(text)
+            except InputError as error:
+                raise records.blame(row, f"{column}: {error}") from None
+    skips = (np.diff((added >= 0).astype(int), axis=1) > 0).any(axis=1)
+    records.refuse(pd.Series(skips, rows.index), "a repair follows one that is empty")
+    return added
 
 
 def _within(groups: np.ndarray, values: np.ndarray) -> np.ndarray:

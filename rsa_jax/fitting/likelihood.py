@@ -15,16 +15,17 @@ from jax import Array
 
 from rsa_jax.errors import ComputeError, InputError
 from rsa_jax.fitting.encoding import encode_games
-from rsa_jax.fitting.model import FITTING_ENGINES, LAPSE, Model
+from rsa_jax.fitting.model import FITTING_ENGINES, Model
 from rsa_jax.fitting.reading import Data, read_records
 from rsa_jax.fitting.replaying import Forecast, Played, Replayer
-from rsa_jax.game.agents import Reasoner
 from rsa_jax.game.compiling import compiled
 from rsa_jax.game.keys import seed_key
+from rsa_jax.game.kinds import with_reasoners
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.model.logspace import IMPOSSIBLE
 from rsa_jax.runner.effort import STEP, Answer, Checked, check_effort, is_automatic, is_estimated
-from rsa_jax.runner.plan import Numbers, Plan, make_plans
+from rsa_jax.runner.kinds import make_plans
+from rsa_jax.runner.plan import Numbers, Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.structure import Structure
 
@@ -125,7 +126,7 @@ class Likelihood:
         with self.precision():
             numbers = _floats(self.model.setting(values))
             key = seed_key(self.seed)
-            kernel = compiled(_with_gradients, self._replayer(self.plan), free)
+            kernel = compiled(_with_gradients, self.replayer(self.plan), free)
             batches = self.batches(self.plan, games)
             parts = [kernel(numbers, batch, key) for batch in batches]
             forecast, gradients = self._by_record(parts, games)
@@ -144,7 +145,7 @@ class Likelihood:
         plans, plan_of = self._plans(numbers)
         totals, scored = np.zeros((count, self.encoded.games)), self._scored_in_place()
         for number, plan in enumerate(plans):
-            replayer, rows = self._replayer(plan), np.flatnonzero(plan_of == number)
+            replayer, rows = self.replayer(plan), np.flatnonzero(plan_of == number)
             with self.precision(plan):
                 for some in _padded_rows(rows, 1 if plan.effort else min(len(rows), MOST_SETTINGS)):
                     own = _floats({name: values[some] for name, values in numbers.items()})
@@ -163,7 +164,7 @@ class Likelihood:
             *batches.number.shape, 1, 1, 1, 1
         )
         scored = self._scored_in_place()[batches.number] & real
-        return _total(self._replayer(self.plan), numbers, batches, scored, seed_key(self.seed))
+        return _total(self.replayer(self.plan), numbers, batches, scored, seed_key(self.seed))
 
     def require_chances(self, scores: TrialScores) -> None:
         """Name the first observation that the model cannot have produced, or on which it fails."""
@@ -200,12 +201,12 @@ class Likelihood:
         if plan.engine and plan.effort:
             most = max(plan.effort, plan.engine.most_effort)
             plan = plan.with_effort(min(round(self.effort_factor * plan.effort), most))
-        if isinstance(plan.agent, Reasoner) and not _shares_noise(plan):
+        if not _shares_noise(plan):
             # Here relabelling would only guard against float32's rounding, which a replay does not suffer.
-            plan = replace(plan, agent=replace(plan.agent, symmetries=None))
+            plan = replace(plan, agent=with_reasoners(plan.agent, partial(replace, symmetries=None)))
         return plan
 
-    def _replayer(self, plan: Plan) -> Replayer:
+    def replayer(self, plan: Plan) -> Replayer:
         experiment = self.structure.experiment
         built_in = experiment.agent == "rsa" and experiment.likelihood is None
         game = replace(
@@ -216,7 +217,7 @@ class Likelihood:
             record=("probabilities",),
             learns_unanswered=built_in and experiment.learn_from != "response",
         )
-        return Replayer(game, self.model.lapses)
+        return Replayer(game)
 
     def _scored_in_place(self) -> np.ndarray:
         scored = np.zeros((*self.encoded.played.previous.shape, 2), bool)
@@ -236,34 +237,30 @@ class Likelihood:
 
 
 def _has_gradients(plan: Plan) -> bool:
-    return plan.engine is None or plan.engine.has_gradients
+    return all(engine.has_gradients for engine in plan.engines)
 
 
 def _shares_noise(plan: Plan) -> bool:
-    return plan.engine is not None and plan.engine.sharing is Sharing.RELABELLED
+    return any(engine.sharing is Sharing.RELABELLED for engine in plan.engines)
 
 
 def _with_gradients(
     replayer: Replayer, free: tuple[str, ...], numbers: dict[str, Array], played: Played, seed: Array
 ) -> tuple[Forecast, Array]:
     def log_chances(values: Array) -> tuple[Array, Forecast]:
-        forecast = _forecast(replayer, numbers | dict(zip(free, values, strict=True)), played, seed)
+        forecast = replayer.games(numbers | dict(zip(free, values, strict=True)), played, seed)
         return forecast.log_chances, forecast
 
     if not free:
-        forecast = _forecast(replayer, numbers, played, seed)
+        forecast = replayer.games(numbers, played, seed)
         return forecast, jnp.zeros((*forecast.log_chances.shape, 0))
     # Forward mode needs no tape, passes through loops of unknown length, and gives each trial's own gradient.
     gradients, forecast = jax.jacfwd(log_chances, has_aux=True)(jnp.stack([numbers[name] for name in free]))
     return forecast, gradients
 
 
-def _forecast(replayer: Replayer, numbers: dict[str, Array], played: Played, seed: Array) -> Forecast:
-    return replayer.games(numbers, numbers[LAPSE] * replayer.lapses, played, seed)
-
-
 def _over_settings(replayer: Replayer, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
-    if len(numbers[LAPSE]) > 1:
+    if len(numbers["alpha"]) > 1:
         return compiled(_side_by_side, replayer)(numbers, played, seed)
     # A lone setting shares its compilation with `scores`.
     alone = _floats({name: values[0] for name, values in numbers.items()})
@@ -272,14 +269,14 @@ def _over_settings(replayer: Replayer, numbers: dict[str, Array], played: Played
 
 
 def _side_by_side(replayer: Replayer, numbers: dict[str, Array], played: Played, seed: Array) -> Array:
-    return jax.vmap(lambda own: _forecast(replayer, own, played, seed).log_chances)(numbers)
+    return jax.vmap(lambda own: replayer.games(own, played, seed).log_chances)(numbers)
 
 
 @partial(jax.jit, static_argnums=0)
 def _total(
     replayer: Replayer, numbers: dict[str, Array], batches: Played, scored: Array, seed: Array
 ) -> Array:
-    log_chances = jax.lax.map(lambda played: _forecast(replayer, numbers, played, seed).log_chances, batches)
+    log_chances = jax.lax.map(lambda played: replayer.games(numbers, played, seed).log_chances, batches)
     return jnp.where(scored, log_chances, 0.0).sum()
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.checks import applies, value_range
 from rsa_jax.experiment.loading import load
-from rsa_jax.experiment.schema import Experiment
+from rsa_jax.experiment.schema import Experiment, plain_key
 from rsa_jax.registry import ENGINES
 
-LAPSE = "lapse"
 RESULT_COLUMNS = ("log_likelihood", "chain", "draw", "divergent")
 #: For each value of a fit's `engine`, the engines to choose among.
 FITTING_ENGINES = {"auto": ENGINES, "filter": {"filter": "rsa_jax.inference.filtering:GaussianFilter"}}
@@ -53,7 +52,7 @@ class SearchSpace:
 class Model:
     """An experiment with the parameters to fit. The others keep the experiment's values.
 
-    `lapse` is the players' chance of a uniform choice, and may be free too. `ranges` narrows where free
+    A `lapse` replaces the experiment's own. `ranges` narrows where free
     parameters are sought. The engine "filter" is a fast approximation for large real-valued lexicons.
     """
 
@@ -62,11 +61,11 @@ class Model:
         experiment: str | Path | Experiment,
         free: str | Iterable[str] = (),
         *,
-        lapse: float = 0.0,
+        lapse: float | None = None,
         ranges: Mapping[str, tuple[float, float]] | None = None,
         engine: str = "auto",
     ) -> None:
-        self.experiment, self.engine = load(experiment), engine
+        self.experiment, self.engine = load(experiment, **({} if lapse is None else {"lapse": lapse})), engine
         if self.experiment.grid or self.experiment.vary:
             raise InputError(
                 "a fit takes one setting for all players, but the experiment has [grid] or [vary]"
@@ -75,13 +74,7 @@ class Model:
             raise unknown("engine", engine, FITTING_ENGINES)
         if engine != "auto" and self.experiment.agent != "rsa":
             raise InputError(f"the engine {engine!r} needs an RSA agent with the prior 'gaussian' or 'beta'")
-        if not isinstance(lapse, int | float) or not 0 <= lapse <= 1:
-            raise InputError(f"lapse = {lapse!r} must be a number from 0 to 1")
-        #: A user's own parameter of that name takes the place of the built-in lapse.
-        self.lapses = LAPSE not in self.experiment.parameters
-        if lapse and not self.lapses:
-            raise InputError("this experiment has a parameter of its own named lapse; set that one")
-        self.numbers: dict[str, float | list] = {LAPSE: float(lapse)} | self.experiment.numbers()
+        self.numbers: dict[str, float | list] = self.experiment.numbers()
         self.free = tuple(name.strip() for name in (free.split(",") if isinstance(free, str) else free))
         for name in self.free:
             self.check_name(name)
@@ -106,11 +99,15 @@ class Model:
             raise unknown("parameter", name, scalars)
         if name in RESULT_COLUMNS:
             raise InputError(f"a fit's tables have a column named {name!r}; give your parameter another name")
+        if plain_key(name) == "repair_above" and name not in self.experiment.parameters:
+            raise InputError(
+                f"{name} cannot be fitted, since a likelihood takes the requests as they were made"
+            )
         if not applies(self.experiment, name):
             raise InputError(f"{name} has no effect in this experiment")
 
     def limits(self, name: str) -> tuple[float, float]:
-        return (0.0, 1.0) if name == LAPSE and self.lapses else value_range(self.experiment, name)
+        return value_range(self.experiment, name)
 
     def setting(self, values: Iterable[float]) -> dict[str, float | list]:
         """All the numbers, with these values for the free ones."""

@@ -1,5 +1,6 @@
 """Played games, from a result, its folder, a file or a DataFrame, as one table of trials."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +18,19 @@ from rsa_jax.text import MISSING
 
 Data: TypeAlias = str | Path | pd.DataFrame | Result
 #: The columns that a replay reads besides those of a corpus, with their other names.
-EXTRA = {"context": ("option_set", "image_options"), "speaker_community": (), "listener_community": ()}
+EXTRA = {
+    "context": ("option_set", "image_options"),
+    "speaker_community": (),
+    "listener_community": (),
+    "speaker_kind": (),
+    "listener_kind": (),
+}
 NAMES = ("game", "episode", "block", "trial", "speaker", "listener", "target", "text", "response", *EXTRA)
 PLAYERS = ("speaker", "listener")
 #: The columns that can have no gaps.
 PLACING = ("game", "episode", "block", "trial", *PLAYERS)
+#: The columns of the utterances that a speaker added on request.
+REPAIR = re.compile(r"repair_[1-9]\d?")
 MEETING = ["run", "episode", "pair"]
 
 
@@ -135,10 +144,14 @@ def _parse(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, 
             # The rest stay as written until the experiment is known, since "NA" may be one of its names.
             **{
                 name: labels(table, columns.get(name), [""])
-                for name in (*PLAYERS, "speaker_community", "listener_community")
+                for name in (
+                    *PLAYERS,
+                    *(f"{role}_{fact}" for role in PLAYERS for fact in ("community", "kind")),
+                )
             },
             "utterance": table[columns["text"]],
             **{name: table.get(columns.get(name), "") for name in ("target", "response", "context")},
+            **{name: table[name] for name in table if REPAIR.fullmatch(name)},
             "excluded": flags(table, columns.get("exclude")) == 1,
         }
     )

@@ -44,33 +44,33 @@ class Replayer:
     """All that is static about a replay."""
 
     game: Game
-    #: False where the experiment has a parameter of its own in place of the built-in lapse.
-    lapses: bool = True
 
-    def games(self, params: Params, lapse: Array | float, played: Played, seed: Array) -> Forecast:
-        """Replay a batch of games, which share their tables. `lapse` is the chance of a uniform choice."""
+    def games(self, params: Params, played: Played, seed: Array) -> Forecast:
+        """Replay a batch of games, which share their tables."""
         precomputed = self.game.agent.precompute(
             params, RandomKeys(seed, played.number[0]).key(Use.PRECOMPUTE)
         )
-        return jax.vmap(lambda one: self._forecast(precomputed, params, lapse, one, seed))(played)
+        return jax.vmap(lambda one: self._forecast(precomputed, params, one, seed))(played)
 
-    def _forecast(
-        self, precomputed: Precomputed, params: Params, lapse: Array | float, played: Played, seed: Array
-    ) -> Forecast:
+    def _forecast(self, precomputed: Precomputed, params: Params, played: Played, seed: Array) -> Forecast:
         world, scripted = self.game.schedule.world, played.script.trials
         loop = Loop(self.game, params, played.script, RandomKeys(seed, played.number), precomputed)
         states, trials = loop.play(loop.start())
         assert trials.speaking is not None and trials.listening is not None
-        shown = jnp.asarray(world.in_context)[trials.context]
-        speaking = (1 - lapse) * trials.speaking + lapse / len(world.utterances)
-        listening = (1 - lapse) * trials.listening + lapse * shown / shown.sum(axis=-1, keepdims=True)
-        chances = jnp.stack([_of(speaking, trials.utterance), _of(listening, trials.response)], axis=-1)
+        speaking, listening = trials.speaking, trials.listening
+        said, length = _of(speaking, trials.utterance), jnp.sum(speaking * world.lengths, axis=-1)
+        if trials.repairs is not None:
+            said, length = (
+                said * jnp.asarray(trials.repairs.chance),
+                length + jnp.asarray(trials.repairs.expected_length),
+            )
+        chances = jnp.stack([said, _of(listening, trials.response)], axis=-1)
         # A sampler that failed to move reports an effective size of 0, and its chances mean nothing.
         chances = jnp.where((jax.vmap(self.game.agent.ess)(states) == 0).any(), jnp.nan, chances)
         happened = jnp.stack([scripted.played, scripted.played & (trials.response != NO_RESPONSE)], axis=-1)
         return Forecast(
             log_chances=safe_log(jnp.where(happened, chances, 1.0)),
-            length=jnp.sum(speaking * world.lengths, axis=-1),
+            length=length,
             accuracy=_of(listening, trials.target),
             repetition=_of(speaking, played.previous),
         )

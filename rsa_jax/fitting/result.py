@@ -10,10 +10,12 @@ import pandas as pd
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting.likelihood import Likelihood, TrialScores
-from rsa_jax.fitting.model import LAPSE, Model
+from rsa_jax.fitting.model import Model
 from rsa_jax.fitting.reading import Data
+from rsa_jax.game.repair import added_words
 from rsa_jax.results import storage
 from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.notebook import as_html
 from rsa_jax.results.result import Result
 from rsa_jax.results.summary import summarize
 
@@ -38,9 +40,9 @@ INTERVALS = {
 }
 
 
-def fit_folder(path: str | Path, overwrite: bool, inputs: tuple[Path, ...]) -> OutputFolder:
-    names = "estimates.csv", "report.txt", "figure.png", "trials", "diagnostics.csv", "experiment.toml"
-    return OutputFolder(path, names, overwrite, inputs=inputs)
+def fit_folder(path: str | Path, overwrite: bool, inputs: tuple[Path, ...], figure: str) -> OutputFolder:
+    names = "estimates.csv", "report.txt", "trials", "diagnostics.csv", "experiment.toml"
+    return OutputFolder(path, names, overwrite, inputs=inputs, figure=figure)
 
 
 def input_files(experiment: Experiment, data: Data) -> tuple[Path, ...]:
@@ -63,7 +65,7 @@ def trials_table(likelihood: Likelihood, scores: TrialScores) -> pd.DataFrame:
         response=pd.Categorical.from_codes(np.where(answered, trials.response, -1), world.objects),
         context=pd.Categorical.from_codes(trials.context, world.context_names),
         excluded=rows["excluded"].astype(bool),
-        length=world.lengths[trials.utterance],
+        length=world.lengths[trials.utterance] + added_words(world, trials.repairs),
         correct=np.where(answered, trials.response == trials.target, np.nan),
         repeated=np.where(repeatable, trials.utterance == previous, np.nan),
         log_p_utterance=log_chances[:, 0],
@@ -98,6 +100,13 @@ class Fit:
     def __repr__(self) -> str:
         return self.report
 
+    def _repr_html_(self) -> str:
+        heading = INTERVALS[self.method] if self.converged else f"DID NOT CONVERGE: {self.problem}"
+        held_out = (
+            {} if self.held_out is None else {"Log likelihood a trial in held-out games": self.held_out}
+        )
+        return as_html(self.report.partition("\n")[0], {heading: self.estimates} | held_out)
+
     @property
     def converged(self) -> bool:
         return not self.problem
@@ -112,9 +121,8 @@ class Fit:
 
     @property
     def experiment(self) -> Experiment:
-        """The experiment at the estimates, ready to simulate. Simulated players have no lapse."""
-        own = {name: value for name, value in self.values.items() if name != LAPSE or not self.model.lapses}
-        return load(self.model.experiment, **own)
+        """The experiment at the estimates, ready to simulate."""
+        return load(self.model.experiment, **self.values)
 
     @property
     def report(self) -> str:
@@ -171,8 +179,8 @@ class Fit:
             figure.supxlabel(fitted, fontsize=10, wrap=True)
         return figure
 
-    def save(self, path: str | Path, overwrite: bool = False) -> Path:
-        with fit_folder(path, overwrite, self.inputs) as folder:
+    def save(self, path: str | Path, overwrite: bool = False, figure: str = "png") -> Path:
+        with fit_folder(path, overwrite, self.inputs, figure) as folder:
             self.write(folder)
         return Path(path)
 

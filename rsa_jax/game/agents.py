@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,10 @@ class AgentState(NamedTuple):
     community: Array
     #: Which of its symmetries the agent thinks under.
     relabelling: Array
+    #: What its theory's `rule_state` keeps.
+    rule_state: PyTree = None
+    #: In a population of several kinds.
+    kind: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,14 @@ class Reasoner:
         return self.engine.theory
 
     @property
+    def world(self) -> World:
+        return self.theory.world
+
+    @property
     def novice(self) -> "Reasoner":
         """The same kind of agent with no room for a past, which is all that a naive listener needs."""
-        blank = MemoryShape(communities=self.engine.memory_shape.communities)
+        shape = self.engine.memory_shape
+        blank = MemoryShape(communities=shape.communities, correlations=shape.correlations)
         engine = replace(self.engine, memory_shape=blank, pooling=Pooling.NONE)
         if isinstance(engine, PerAgentLexicons):  # Under the prior, a few lexicons are as good as many.
             engine = replace(engine, effort=min(engine.effort, 1024))
@@ -64,7 +73,17 @@ class Reasoner:
     def start(self, params: Params, key: Array, community: Array) -> AgentState:
         count = len(self.symmetries.table.words) if self.symmetries else 1
         relabelling = (jax.random.key_data(key)[0] % count).astype(jnp.int32)
-        return AgentState(self.engine.start(params, key), community, relabelling)
+        own, rule_state = self.theory.rule_state, None
+        if own is not None:
+            rule_state = own(self.theory.world, params).start(jax.random.fold_in(key, 1))
+        return AgentState(self.engine.start(params, key), community, relabelling, rule_state)
+
+    def succeed(self, old: AgentState, new: AgentState) -> AgentState:
+        """The new agent in the old one's place, whose sample size the run must still report."""
+        return new._replace(knowledge=new.knowledge._replace(ess=old.knowledge.ess))
+
+    def number(self, precomputed: Precomputed, state: AgentState, name: str) -> Array:
+        return precomputed.params[name]
 
     def meet(self, precomputed: Precomputed, state: AgentState, meeting: Meeting) -> AgentState:
         return state._replace(knowledge=self.engine.meet(precomputed, state.knowledge, meeting))
@@ -74,9 +93,9 @@ class Reasoner:
         assert isinstance(self.engine, SharedLexicons)
         return self.engine.record(state.knowledge)
 
-    def recall(self, params: Params, state: AgentState, record: PartnerRecord) -> AgentState:
+    def recall(self, state: AgentState, record: Any) -> AgentState:
         assert isinstance(self.engine, SharedLexicons)
-        return state._replace(knowledge=self.engine.recall(params, state.knowledge, record))
+        return state._replace(knowledge=self.engine.recall(state.knowledge, record))
 
     def infer(self, precomputed: Precomputed, state: AgentState) -> AgentState:
         return state._replace(knowledge=self.engine.infer(precomputed, state.knowledge))
@@ -114,8 +133,13 @@ class Reasoner:
         return self._public(state, "objects", _on_display(scores, view.object_prior))
 
     def observe(self, precomputed: Precomputed, state: AgentState, seen: Observation) -> AgentState:
+        if self.theory.rule_state is not None:
+            own = self.theory.rule_state(self.theory.world, precomputed.params)
+            state = state._replace(rule_state=own.observe(state.rule_state, seen))
         seen = seen._replace(
-            context=self._private(state, "contexts", seen.context),
+            context=self.theory.table_number(
+                self._private(state, "contexts", seen.context), precomputed.params
+            ),
             target=self._private(state, "objects", seen.target),
             utterance=self._private(state, "utterances", seen.utterance),
             response=self._private(state, "objects", seen.response),
@@ -163,9 +187,10 @@ class Reasoner:
             )
 
         alpha, cost, _ = self.theory.weights(precomputed.params)
+        table = self.theory.table_number(context, precomputed.params)
         return View(
             expect=lambda quantity, at=(): with_ties_kept(
-                self.engine.expect(precomputed, state.knowledge, context, quantity, at)
+                self.engine.expect(precomputed, state.knowledge, table, quantity, at)
             ),
             stranger=stranger,
             world=self.theory.world,
@@ -173,6 +198,7 @@ class Reasoner:
             alpha=alpha,
             cost=cost,
             community=state.community,
+            state=state.rule_state,
         )
 
     def _private(self, state: AgentState, kind: str, number: Array) -> Array:
@@ -212,6 +238,18 @@ class Heuristic:
     def start(self, params: Params, key: Array, community: Array) -> AgentState:
         return AgentState(self.habits(self.world, params).start(key), community, jnp.int32(0))
 
+    def succeed(self, old: AgentState, new: AgentState) -> AgentState:
+        return new
+
+    def number(self, precomputed: Precomputed, state: AgentState, name: str) -> Array:
+        return precomputed.params[name]
+
+    def record(self, state: AgentState) -> None:
+        return None
+
+    def recall(self, state: AgentState, record: None) -> AgentState:
+        return state
+
     def meet(self, precomputed: Precomputed, state: AgentState, meeting: Meeting) -> AgentState:
         return state
 
@@ -240,8 +278,11 @@ class Heuristic:
     def ess(self, state: AgentState) -> Array:
         return jnp.array(jnp.inf)
 
+    def mean_lexicon(self, precomputed: Precomputed, state: AgentState) -> Array:
+        """It has no beliefs, where agents of another kind have theirs recorded."""
+        return jnp.array(jnp.nan)
 
-Agent = Reasoner | Heuristic
+    membership = mean_lexicon
 
 
 class Reinforcement(NamedTuple):
@@ -262,6 +303,31 @@ class Reinforcement(NamedTuple):
     def observe(self, state: Array, seen: Observation) -> Array:
         reward = self.params["learning_rate"] * seen.weight * (seen.response == seen.target)
         return 1 + self.params["discount"] * (state.at[seen.utterance, seen.target].add(reward) - 1)
+
+
+@dataclass(frozen=True)
+class Committed:
+    """Always says one utterance for an object, and hears it as that object. Others tell it nothing."""
+
+    world: World
+    utterances: tuple[int, ...]
+
+    def __call__(self, world: World, params: Params) -> "Committed":
+        return self
+
+    def start(self, key: Array) -> None:
+        return None
+
+    def speak(self, state: None, target: Array, context: Array) -> Float[Array, " utterance"]:
+        return jnp.where(
+            jnp.arange(len(self.world.utterances)) == jnp.array(self.utterances)[target], 0.0, LOG_ZERO
+        )
+
+    def listen(self, state: None, utterance: Array, context: Array) -> Float[Array, " object"]:
+        return jnp.where(jnp.array(self.utterances) == utterance, 0.0, LOG_ZERO)
+
+    def observe(self, state: None, seen: Observation) -> None:
+        return None
 
 
 def strangers(memory_shape: MemoryShape, community: ArrayLike) -> Meeting:

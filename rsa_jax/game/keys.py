@@ -22,6 +22,9 @@ class Use(IntEnum):
     POST_TEST = 5
     PAIRING = 6
     PARAMETER = 7
+    FIRST_SPEAKER = 8
+    TURNOVER = 9
+    REPAIR = 10
 
 
 def seed_key(seed: int) -> Array:

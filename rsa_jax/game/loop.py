@@ -12,15 +12,18 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PyTree
 
-from rsa_jax.game.agents import Agent, AgentState, Reasoner
+from rsa_jax.game.acquaintance import acquaintance
+from rsa_jax.game.agents import AgentState, Reasoner
 from rsa_jax.game.keys import RandomKeys, Use
+from rsa_jax.game.kinds import Agent, with_params
 from rsa_jax.game.opening import ROOT, UNLISTED, Opening
+from rsa_jax.game.repair import Repairs
 from rsa_jax.game.schedule import Schedule, Trial
 from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.game.trial import Outcome, Pair, Tree, keep_if
 from rsa_jax.inference.engine import HIDDEN, Meeting, MemoryShape, Pooling, Precomputed, Sharing
-from rsa_jax.inference.shared_lexicons import PartnerRecord
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.periods import Periods
 from rsa_jax.model.rules import Index
 
 Carry = TypeVar("Carry")
@@ -48,6 +51,9 @@ class Game:
     learns_unanswered: bool | None = None
     #: Whether agent 0 alone has a state, and only watches the choices that the script fixes.
     one_observer: bool = False
+    #: Whether anyone has a `lapse`.
+    lapses: bool = False
+    periods: Periods = Periods()  # noqa: RUF009
 
 
 class Trials(NamedTuple):
@@ -62,6 +68,11 @@ class Trials(NamedTuple):
     #: After the trial, for each side of the pair.
     lexicons: Float[Array, "*trial 2 word object"] | None = None
     membership: Float[Array, "*trial 2 community"] | None = None
+    repairs: Repairs | None = None
+
+    @classmethod
+    def of_numbers(cls, target: Array, context: Array, utterance: Array, response: Array) -> "Trials":
+        return jax.tree.map(lambda each: each.astype(jnp.int16), cls(target, context, utterance, response))
 
 
 class _Episode(NamedTuple):
@@ -69,6 +80,8 @@ class _Episode(NamedTuple):
     pairs: Int[Array, "pair 2"]
     slots: Int[Array, " agent"]
     first_met: Int[Array, " agent"]
+    #: Who is replaced before it, under turnover.
+    replaced: Array | None
     trials: ScriptedTrials
 
 
@@ -86,7 +99,7 @@ class _Seated(NamedTuple):
 class _Population(NamedTuple):
     states: AgentState
     #: By agent and partner, where the game archives them.
-    records: PartnerRecord | None
+    records: PyTree
 
 
 @dataclass(frozen=True)
@@ -103,12 +116,13 @@ class Loop:
     shared_keys: RandomKeys | None = None
     opening: Opening | None = None
 
-    def start(self) -> AgentState:
-        """Every agent's state before the first episode."""
+    def start(self, *episode: Array) -> AgentState:
+        """Every agent's state before the first episode, or that of its successor before a later one."""
 
         def start_one(agent: Array) -> AgentState:
-            key = self.keys.key(Use.AGENT, agent)
-            return self.game.agent.start(self.params_of(agent), key, rows_of(self.script.community, agent))
+            key = self.keys.key(Use.AGENT, agent, *episode)
+            state = self.game.agent.start(self.params_of(agent), key, rows_of(self.script.community, agent))
+            return state._replace(kind=rows_of(self.script.kind, agent))
 
         return jax.vmap(start_one)(jnp.arange(self._count_agents()))
 
@@ -116,10 +130,16 @@ class Loop:
         """The agents' states after the whole script, and its trials."""
         game, pairs, records = self.game, jnp.asarray(self.script.pairs), None
         if game.archived_partners:
-            blank = jax.vmap(self._reasoner.record)(states)
+            blank = jax.vmap(game.agent.record)(states)
             records = jax.tree.map(lambda each: jnp.repeat(each[:, None], game.archived_partners, 1), blank)
-        slots, first_met = _acquaintance(game.memory_shape, pairs, self._count_agents())
-        episodes = _Episode(jnp.arange(len(pairs)), pairs, slots, first_met, self.script.trials)
+        meetings, replaced = (pairs, self._count_agents(), game.memory_shape.revisits), None
+        generation = None if self.script.generation is None else jnp.asarray(self.script.generation)
+        slots, first_met = acquaintance(*meetings, generation)
+        if generation is not None:
+            replaced = jnp.diff(generation, axis=0, prepend=0) > 0
+            # A successor's record takes the place of the one before it, so that archives do not grow.
+            slots = acquaintance(*meetings)[0] if game.archived_partners else slots
+        episodes = _Episode(jnp.arange(len(pairs)), pairs, slots, first_met, replaced, self.script.trials)
         population, trials = _scan(self._play_episode, _Population(states, records), episodes)
         return population.states, trials
 
@@ -142,16 +162,24 @@ class Loop:
         def precompute_for(seat: Array) -> Precomputed:
             return agent.precompute(self.params_of(seat), self.keys.key(Use.PRECOMPUTE, episode, seat))
 
+        def play_now(precomputed: Precomputed, inputs: Input) -> Tree:
+            periods = self.game.periods
+            if periods.changes:
+                at = partial(periods.at, episode=episode)
+                apart = self.game.sharing is Sharing.NO_ONE
+                precomputed = with_params(precomputed, jax.vmap(at) if apart else at)
+            return play(precomputed, inputs)
+
         def play_batch(_: None, batch: PyTree) -> tuple[None, Tree]:
             number, seats, inputs = batch
             if self.game.sharing is Sharing.NO_ONE:
-                return None, jax.vmap(play)(jax.vmap(jax.vmap(precompute_for))(seats), inputs)
+                return None, jax.vmap(play_now)(jax.vmap(jax.vmap(precompute_for))(seats), inputs)
             shared = self.precomputed
             if self.game.sharing is Sharing.RELABELLED:
                 assert self.shared_keys is not None
                 shared = agent.precompute(self.params, self.shared_keys.key(Use.PRECOMPUTE, episode, number))
             assert shared is not None
-            return None, jax.vmap(partial(play, shared))(inputs)
+            return None, jax.vmap(partial(play_now, shared))(inputs)
 
         # Full batches are in order already, and so need no gathering.
         batches = jax.tree.map(
@@ -161,17 +189,15 @@ class Loop:
         played = _scan(play_batch, None, (jnp.arange(len(rows)), *batches))[1]
         return jax.tree.map(lambda each: each.reshape(rows.size, *each.shape[2:])[:count], played)
 
-    @property
-    def _reasoner(self) -> Reasoner:
-        assert isinstance(self.game.agent, Reasoner)
-        return self.game.agent
-
     def _count_agents(self) -> int:
         """Of those that have a state."""
         return 1 if self.game.one_observer else len(jnp.asarray(self.script.community))
 
     def _play_episode(self, population: _Population, episode: _Episode) -> tuple[_Population, Trials]:
         game, (states, records) = self.game, population
+        if episode.replaced is not None:
+            successors = jax.vmap(game.agent.succeed)(states, self.start(episode.number))
+            states = jax.vmap(keep_if)(episode.replaced, successors, states)
         players = 1 if game.one_observer else 2
         seats, partners = episode.pairs[:, :players], episode.pairs[:, ::-1][:, :players]
         own_states, slots = rows_of(states, seats), episode.slots[seats]
@@ -180,7 +206,11 @@ class Loop:
             community = jnp.where(episode.first_met[seats] >= game.hidden_from, HIDDEN, community)
         if records is not None:
             places = seats, jnp.minimum(slots, game.archived_partners - 1)
-            own_states = jax.vmap(jax.vmap(self._recall))(seats, own_states, rows_of(records, places))
+            known = rows_of(records, places)
+            if episode.replaced is not None:
+                is_stranger = episode.first_met[seats] == episode.number
+                known = jax.vmap(jax.vmap(keep_if))(is_stranger, jax.tree.map(jnp.zeros_like, known), known)
+            own_states = jax.vmap(jax.vmap(game.agent.recall))(own_states, known)
             slots = jnp.zeros_like(slots)
         meetings = Meeting(jnp.full_like(slots, episode.number), slots, community)
         naive = episode.first_met[seats[:, 0]] == episode.number
@@ -191,18 +221,22 @@ class Loop:
             partial(self._play_meeting, episode.number), episode.number, seats, seated, game.pairs_at_once
         )
         if records is not None and game.memory_shape.revisits:
-            records = _with_rows(records, places, jax.vmap(jax.vmap(self._reasoner.record))(own_states))
+            records = _with_rows(records, places, jax.vmap(jax.vmap(game.agent.record))(own_states))
         return _Population(_with_rows(states, seats, own_states), records), trials
-
-    def _recall(self, agent: Array, state: AgentState, record: PartnerRecord) -> AgentState:
-        return self._reasoner.recall(self.params_of(agent), state, record)
 
     def _play_meeting(
         self, episode: Array, precomputed: Precomputed, seated: _Seated
     ) -> tuple[AgentState, Trials]:
         """All the trials of one pair in one episode."""
         game, agent, opening = self.game, self.game.agent, self.opening
-        pair = Pair(agent, precomputed, game.sharing is Sharing.NO_ONE, game.feedback, game.learns_unanswered)
+        pair = Pair(
+            agent,
+            precomputed,
+            game.sharing is Sharing.NO_ONE,
+            game.feedback,
+            game.learns_unanswered,
+            game.lapses,
+        )
 
         def step(
             before: tuple[AgentState, Array], inputs: tuple[Trial, Array | None]
@@ -229,36 +263,26 @@ class Loop:
         if game.one_observer:
             states = pair.both(agent.infer, states)
         if opening is not None and opening.means is not None:
-            return pair.both(self._reasoner.end_episode_knowing, states, opening.moments(node)), trials
+            assert isinstance(agent, Reasoner)
+            return pair.both(agent.end_episode_knowing, states, opening.moments(node)), trials
         return pair.both(agent.end_episode, states), trials
 
     def _recorded(self, pair: Pair, states: AgentState, trial: Trial, outcome: Outcome) -> Trials:
         game, agent = self.game, self.game.agent
         numbers = trial.target, trial.context, outcome.utterance, outcome.response
-        trials = Trials(*(each.astype(jnp.int16) for each in numbers))
+        trials = Trials.of_numbers(*numbers)
+        repairs = outcome.repairs and outcome.repairs._replace(
+            utterances=outcome.repairs.utterances.astype(jnp.int16)
+        )
         if "probabilities" in game.record:
-            trials = trials._replace(speaking=outcome.speaking, listening=outcome.listening)
-        if isinstance(agent, Reasoner) and "beliefs" in game.record:
+            trials = trials._replace(speaking=outcome.speaking, listening=outcome.listening, repairs=repairs)
+        elif repairs:
+            trials = trials._replace(repairs=Repairs(repairs.utterances, None, None))
+        if "beliefs" in game.record:
             trials = trials._replace(lexicons=pair.both(agent.mean_lexicon, states))
-        if isinstance(agent, Reasoner) and game.hidden_from is not None:
+        if game.hidden_from is not None:
             trials = trials._replace(membership=pair.both(agent.membership, states))
         return trials
-
-
-def _acquaintance(memory_shape: MemoryShape, pairs: Array, agents: int) -> tuple[Array, Array]:
-    """By episode and agent: the partner's place in memory, and the episode when the two first met."""
-    episodes = jnp.broadcast_to(jnp.arange(len(pairs), dtype=jnp.int32)[:, None], (len(pairs), agents))
-    if not memory_shape.revisits or len(pairs) == 1:
-        return episodes, episodes
-    nobody = jnp.full_like(episodes, -1)
-    partners = nobody.at[episodes[:, :1, None], pairs].set(pairs[..., ::-1], mode="drop")
-    # Sorted by partner, each agent's meetings with one partner lie together, the earliest first.
-    in_order, when = jax.lax.sort_key_val(partners, episodes, dimension=0)
-    starts = jax.lax.cummax(jnp.where(in_order != jnp.roll(in_order, 1, axis=0), episodes, 0))
-    everyone = jnp.arange(agents)
-    first_met = jnp.zeros_like(episodes).at[when, everyone].set(when[starts, everyone])
-    known = jnp.cumsum((first_met == episodes) & (partners >= 0), axis=0, dtype=jnp.int32)
-    return known[first_met, everyone] - 1, first_met
 
 
 def _scan(

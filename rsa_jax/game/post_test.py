@@ -9,9 +9,10 @@ from jaxtyping import Float, Int
 
 from rsa_jax.game.agents import AgentState, strangers
 from rsa_jax.game.keys import Use
+from rsa_jax.game.kinds import Agent
 from rsa_jax.game.loop import Loop, rows_of
 from rsa_jax.inference.engine import Precomputed, Sharing
-from rsa_jax.model.rules import cumulative, pick
+from rsa_jax.model.rules import context_prior, cumulative, pick, with_lapse
 
 
 class PostTest(NamedTuple):
@@ -38,8 +39,11 @@ def play_post_test(loop: Loop, states: AgentState) -> PostTest:
         naive = novice.start(loop.params_of(seat), loop.keys.key(Use.POST_TEST, seat), own)
         naive = novice.meet(precomputed, naive, strangers(memory_shape, own))
 
+        def lapse_of(player: Agent, state: AgentState) -> Array | None:
+            return player.number(precomputed, state, "lapse") if game.lapses else None
+
         def to_audience(audience: Array) -> PostTest:
-            community = (own + audience) % memory_shape.imagined_communities
+            community = jnp.where(audience == 0, own, memory_shape.out_group(own))
             state = agent.meet(precomputed, rows_of(states, seat), strangers(memory_shape, community))
 
             def of_target(target: Array) -> PostTest:
@@ -47,10 +51,12 @@ def play_post_test(loop: Loop, states: AgentState) -> PostTest:
                 uniforms = loop.keys.uniforms(Use.POST_TEST, seat, audience, target)
                 context = game.schedule.context(target, scene[0])
                 speaking = jax.nn.softmax(agent.speak(precomputed, state, target, context))
+                speaking = with_lapse(speaking, lapse_of(agent, state), True)
                 utterances = jnp.arange(len(world.utterances))
                 listening = jax.nn.softmax(
                     jax.vmap(lambda u: novice.listen(precomputed, naive, u, context))(utterances)
                 )
+                listening = with_lapse(listening, lapse_of(novice, naive), context_prior(world, context) > 0)
                 utterance = pick(cumulative(speaking), uniforms[0])
                 response = pick(cumulative(listening[utterance]), uniforms[1])
                 context, utterance, response = (

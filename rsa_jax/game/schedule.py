@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from rsa_jax.experiment.world import World
 from rsa_jax.game.keys import RandomKeys, Use
 from rsa_jax.game.script import OPEN, ScriptedTrials
-from rsa_jax.model.rules import pick
+from rsa_jax.model.rules import cumulative, pick
 
 
 class Trial(NamedTuple):
@@ -28,6 +28,9 @@ class Trial(NamedTuple):
     #: The choices that the script fixes; `OPEN` or None where it does not.
     utterance: Array | None = None
     response: Array | None = None
+    #: The same for each utterance that the speaker may add.
+    repair_uniforms: Float[Array, " repair"] | None = None
+    repairs: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,12 @@ class Schedule:
     drawn_contexts: int
     #: Whether the script fixes everything about every trial, so that nothing is drawn.
     fixed: bool = False
+    #: How many times a listener may ask for more in one trial.
+    repairs: int = 0
 
     @classmethod
-    def of_known_trials(cls, world: World, trials: int) -> "Schedule":
-        return cls(world, 1, trials, "first", "never", len(world.contexts), fixed=True)
+    def of_known_trials(cls, world: World, trials: int, repairs: int) -> "Schedule":
+        return cls(world, 1, trials, "first", "never", len(world.contexts), fixed=True, repairs=repairs)
 
     @property
     def trials(self) -> int:
@@ -78,14 +83,18 @@ class Schedule:
             # The gaps that pad a meeting are open, and any valid number will do for them.
             numbers = scripted.target, scripted.context, scripted.utterance, scripted.response
             target, context, utterance, response = (jnp.where(each == OPEN, 0, each) for each in numbers)
-            return Trial(scripted.side, target, context, None, utterance, response)
+            return Trial(scripted.side, target, context, None, utterance, response, None, scripted.repairs)
         scene = keys.uniforms(Use.SCENE, episode, pair, number)
         block, place = jnp.divmod(number, self.block_size)
         side = unless_fixed(jnp.asarray(self.sides)[number], scripted.side)
         target = unless_fixed(self._target(keys, (episode, pair, block), place, scene[0]), scripted.target)
         context = unless_fixed(self.context(target, scene[1]), scripted.context)
         uniforms = keys.uniforms(Use.CHOICE, episode, pair, number)
-        return Trial(side, target, context, uniforms, scripted.utterance, scripted.response)
+        trial = Trial(side, target, context, uniforms, scripted.utterance, scripted.response)
+        if not self.repairs:
+            return trial
+        more = jax.vmap(lambda turn: keys.uniforms(Use.REPAIR, episode, pair, number, turn)[0])
+        return trial._replace(repair_uniforms=more(jnp.arange(self.repairs)), repairs=scripted.repairs)
 
     def context(self, target: Array, uniform: Array) -> Array:
         """One of the contexts that show the target, each as likely as the others."""
@@ -103,6 +112,13 @@ class Schedule:
         draws, order, place = draws.ravel()[:objects], jnp.arange(objects), place % objects
         # The rank of this place's draw; a tie goes to the earlier place.
         return jnp.sum((draws < draws[place]) | ((draws == draws[place]) & (order < place)), dtype=jnp.int32)
+
+
+def choose(chances: Float[Array, " option"], uniform: Array | None, scripted: Array | None) -> Array:
+    """What the script fixes, or else what the random number falls on."""
+    if uniform is None:
+        return jnp.asarray(scripted)
+    return unless_fixed(pick(cumulative(chances), uniform).astype(jnp.int32), scripted)
 
 
 def unless_fixed(drawn: Array, scripted: Array | None) -> Array:

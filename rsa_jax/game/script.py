@@ -17,6 +17,8 @@ from rsa_jax import limits
 OPEN = -1
 #: The response of a listener who timed out.
 NO_RESPONSE = -2
+#: In place of an added utterance that the listener did not ask for.
+NO_REPAIR = -2
 #: An array, NumPy's as a script is made and JAX's within a kernel; or None, the empty pytree.
 Entries: TypeAlias = PyTree[Shaped[ArrayLike, "*trial"]]
 
@@ -32,6 +34,8 @@ class ScriptedTrials(NamedTuple):
     context: Entries = None
     utterance: Entries = None
     response: Entries = None
+    #: With a last axis for the utterances that the speaker may add.
+    repairs: Entries = None
 
 
 class Script(NamedTuple):
@@ -41,6 +45,9 @@ class Script(NamedTuple):
     #: The parameters that differ between agents.
     agent_params: Mapping[str, Float[ArrayLike, " agent"]]
     trials: ScriptedTrials = ScriptedTrials()
+    kind: Int[ArrayLike, " agent"] | None = None
+    #: How many times the agent in each place has been replaced by now.
+    generation: Int[ArrayLike, "episode agent"] | None = None
 
 
 class TrialRows(NamedTuple):

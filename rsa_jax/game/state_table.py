@@ -28,7 +28,7 @@ from rsa_jax.inference.batching import cache_chunk
 from rsa_jax.inference.engine import Meeting, Precomputed
 from rsa_jax.inference.shared_lexicons import SharedLexicons
 from rsa_jax.model.meanings import Params
-from rsa_jax.model.rules import cumulative, pick
+from rsa_jax.model.rules import cumulative, pick, with_lapse
 
 #: `map`, or the same over several cores.
 Spread = Callable[..., Iterable[PyTree]]
@@ -237,7 +237,13 @@ def _start(game: Game, params: Params) -> tuple[Precomputed, AgentState]:
 
 
 def _chances(game: Game, precomputed: Precomputed, side: Array, memories: AgentState) -> tuple[Array, ...]:
-    return tuple(map(jax.nn.softmax, jax.vmap(partial(log_chances, game, precomputed, side))(memories)))
+    speaking, listening = map(
+        jax.nn.softmax, jax.vmap(partial(log_chances, game, precomputed, side))(memories)
+    )
+    lapse = precomputed.params["lapse"] if game.lapses else None
+    return with_lapse(speaking, lapse, True), with_lapse(
+        listening, lapse, game.schedule.world.in_context[:, None]
+    )
 
 
 def _learn(game: Game, precomputed: Precomputed, side: Array, edges: tuple[AgentState, Array]) -> AgentState:
@@ -275,7 +281,7 @@ def _sample(
             (state, trial.context, trial.target, utterance, response), sizes, mode="clip"
         )
         numbers = trial.target, trial.context, utterance, response
-        return edge.astype(jnp.int32), Trials(*(each.astype(jnp.int16) for each in numbers))
+        return edge.astype(jnp.int32), Trials.of_numbers(*numbers)
 
     return jax.vmap(one)(runs, edges)
 

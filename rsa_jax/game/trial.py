@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -9,11 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, PyTree
 
-from rsa_jax.game.agents import Agent, AgentState
-from rsa_jax.game.schedule import Trial, unless_fixed
+from rsa_jax.experiment.world import World
+from rsa_jax.game.agents import AgentState
+from rsa_jax.game.kinds import Agent, with_params
+from rsa_jax.game.repair import Repairs, repair
+from rsa_jax.game.schedule import Trial, choose
 from rsa_jax.game.script import NO_RESPONSE
 from rsa_jax.inference.engine import Precomputed
-from rsa_jax.model.rules import Observation, cumulative, pick
+from rsa_jax.model.rules import Observation, context_prior, with_lapse
 
 Tree = TypeVar("Tree")
 
@@ -25,6 +29,7 @@ class Outcome(NamedTuple):
     response: Array
     speaking: Float[Array, " utterance"] | None = None
     listening: Float[Array, " object"] | None = None
+    repairs: Repairs | None = None
 
 
 class KnownChances(NamedTuple):
@@ -44,22 +49,18 @@ class Pair:
     feedback: bool = True
     #: Whether a listener who timed out still has something to learn from; None where no one times out.
     learns_unanswered: bool | None = None
+    #: Whether anyone may choose uniformly. Without it, that arithmetic is left out.
+    lapses: bool = False
+
+    @property
+    def world(self) -> World:
+        return self.agent.world
 
     def both(self, method: Callable[..., Tree], *stacked: PyTree) -> Tree:
         """Call an agent's method for each of the two."""
         return jax.vmap(method, (0 if self.apart else None, *(0 for _ in stacked)))(
             self.precomputed, *stacked
         )
-
-    def speaking(
-        self, states: AgentState, side: Array, target: Array, context: Array
-    ) -> Float[Array, " utterance"]:
-        return jax.nn.softmax(self.agent.speak(*self._one(states, side), target, context))
-
-    def listening(
-        self, states: AgentState, side: Array, utterance: Array, context: Array
-    ) -> Float[Array, " object"]:
-        return jax.nn.softmax(self.agent.listen(*self._one(states, 1 - side), utterance, context))
 
     def learn(
         self,
@@ -80,16 +81,67 @@ class Pair:
         self, states: AgentState, trial: Trial, known: KnownChances | None = None
     ) -> tuple[AgentState, Outcome]:
         """Speak, listen and learn. Gives the two agents' new states, and what they chose."""
-        speaking = self.speaking(states, trial.side, trial.target, trial.context)
+        speaker, listener = self._one(states, trial.side), self._one(states, 1 - trial.side)
+        uniforms = (None, None) if trial.uniforms is None else trial.uniforms
+        lapses = [self.agent.number(*each, "lapse") if self.lapses else None for each in (speaker, listener)]
+        object_prior = context_prior(self.world, trial.context)
+
+        utilities = self.agent.speak(*speaker, trial.target, trial.context)
+        speaking = jax.nn.softmax(utilities)
         if known is not None:
             speaking = jnp.where(known.apply, known.speaking, speaking)
-        utterance = _choose(speaking, trial.uniforms, 0, trial.utterance)
-        listening = self.listening(states, trial.side, utterance, trial.context)
+        speaking = with_lapse(speaking, lapses[0], True)
+        utterance = choose(speaking, uniforms[0], trial.utterance)
+
+        def listen(utterance: Array) -> Float[Array, " object"]:
+            return self.agent.listen(*listener, utterance, trial.context)
+
+        scores, repairs = listen(utterance), None
+        if trial.repair_uniforms is not None or trial.repairs is not None:
+            threshold = self.agent.number(*listener, "repair_above")
+            scores, repairs = repair(
+                trial,
+                utterance,
+                utilities,
+                jax.nn.log_softmax(scores),
+                listen,
+                object_prior,
+                self.world.lengths,
+                threshold,
+                lapses[0],
+            )
+        listening = jax.nn.softmax(scores)
         if known is not None:
             listening = jnp.where(known.apply, known.listening[utterance], listening)
-        response = _choose(listening, trial.uniforms, 1, trial.response)
-        states = self.learn(states, trial.side, trial.context, trial.target, utterance, response)
-        return states, Outcome(utterance, response, speaking, listening)
+        listening = with_lapse(listening, lapses[1], object_prior > 0)
+        response = choose(listening, uniforms[1], trial.response)
+
+        if repairs is None:
+            states = self.learn(states, trial.side, trial.context, trial.target, utterance, response)
+        else:
+            states = self._learn_from_each(states, trial, jnp.append(utterance, repairs.utterances), response)
+        return states, Outcome(utterance, response, speaking, listening, repairs)
+
+    def _learn_from_each(
+        self, states: AgentState, trial: Trial, utterances: Array, response: Array
+    ) -> AgentState:
+        """The listener learns from every utterance, and the speaker from the last. Evidence fades once."""
+        last = jnp.sum(utterances[1:] >= 0)
+
+        def observe(turn: Array, precomputed: Precomputed, state: AgentState, spoke: Array) -> AgentState:
+            is_learned = (turn == last) | ((turn < last) & ~spoke)
+            seen = self._seen(spoke, trial.context, trial.target, utterances[turn].clip(0), response)
+            own = with_params(
+                precomputed,
+                lambda params: {**params, "discount": jnp.where(turn == last, params["discount"], 1)},
+            )
+            learned = self.agent.observe(own, state, seen._replace(weight=is_learned * seen.weight))
+            return keep_if(is_learned, learned, state)
+
+        def learn(turn: Array, states: AgentState) -> AgentState:
+            return self.both(partial(observe, turn), states, jnp.arange(2) == trial.side)
+
+        return self.both(self.agent.infer, jax.lax.fori_loop(0, len(utterances), learn, states))
 
     def watch(self, states: AgentState, trial: Trial) -> tuple[AgentState, Outcome]:
         """The first agent, whose state is alone in `states`, observes a trial whose choices are fixed."""
@@ -117,12 +169,6 @@ class Pair:
             return jax.tree.map(lambda both: both[side], stacked)
 
         return own(self.precomputed) if self.apart else self.precomputed, own(states)
-
-
-def _choose(probabilities: Array, uniforms: Array | None, player: int, scripted: Array | None) -> Array:
-    if uniforms is None:
-        return jnp.asarray(scripted)
-    return unless_fixed(pick(cumulative(probabilities), uniforms[player]).astype(jnp.int32), scripted)
 
 
 def keep_if(condition: Array, new: Tree, old: Tree) -> Tree:

@@ -176,8 +176,16 @@ class Bank(SharedLexicons[BankFeatures]):
         messages = jnp.where(others[:, None, None, None], memory.messages, 0.0).sum(axis=0)
         if self.memory_shape.revisits or self.memory_shape.hidden or self.theory.fades:
             # Once a message has been withdrawn, the rest may add up to more doubt than any Gaussian holds.
-            least = -0.5 / (count * population + community + 1e-6)
+            least = -0.5 / (
+                count * population + (count if self.memory_shape.correlations else 1) * community + 1e-6
+            )
             messages = messages.at[..., :-1].add(jax.vmap(shortfall, (0, None))(messages[..., :-1], least))
+        asked = jnp.arange(count) if self.memory_shape.hidden else memory.communities[slot][None]
+        if self.memory_shape.correlations:
+            return _overlapping_cavity(
+                self.memory_shape.loadings, precomputed.prior.variances, messages, asked
+            )
+
         # Each community's mean given the population's, and then the population's given all communities.
         eye = jnp.eye(size)
         shrink = jax.vmap(inverse)(eye + community * messages[..., :-1])
@@ -190,9 +198,7 @@ class Bank(SharedLexicons[BankFeatures]):
             mean = dot(pull, top_mean + community * messages[which, :, -1])
             return mean, dot(dot(pull, top_covariance), pull.T) + community * pull + partner * eye
 
-        return jax.vmap(predict)(
-            jnp.arange(count) if self.memory_shape.hidden else memory.communities[slot][None]
-        )
+        return jax.vmap(predict)(asked)
 
     def _send(
         self,
@@ -239,6 +245,27 @@ class Bank(SharedLexicons[BankFeatures]):
             sent = sent * self.memory_shape.community_prior(memory.communities[slot])[:, None, None]
         sent = jnp.where(memory.counts[slot].any(), sent, 0.0)
         return memory._replace(messages=memory.messages.at[slot].set(sent))
+
+
+def _overlapping_cavity(
+    loadings: np.ndarray, variances: Array, messages: Array, asked: Array
+) -> tuple[Array, Array]:
+    """Correlated communities form no tree, so the population and all of them are solved for together."""
+    population, community = jnp.sqrt(variances[:2] + 1e-30)
+    size = messages.shape[1]
+    factors = jnp.column_stack([jnp.full(len(loadings), population), community * loadings])
+    # From all the independent factors' scores to each community's.
+    maps = jax.vmap(lambda row: jnp.kron(row[None], jnp.eye(size)))(factors)
+    precision = jax.vmap(lambda own, message: dot(own.T, dot(message[:, :-1], own)))(maps, messages).sum(
+        axis=0
+    )
+    covariance = inverse(jnp.eye(len(precision)) + precision)
+    mean = dot(covariance, jax.vmap(dot)(messages[..., -1], maps).sum(axis=0))
+
+    def predict(own: Array) -> tuple[Array, Array]:
+        return dot(own, mean), dot(dot(own, covariance), own.T) + variances[2] * jnp.eye(size)
+
+    return jax.vmap(predict)(maps[asked])
 
 
 def _natural(mean: Array, covariance: Array) -> Float[Array, "size size+1"]:

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -35,6 +36,10 @@ class MemoryShape:
     hidden: bool = False
     #: The most partners that one agent can have, where that is known to be fewer than the episodes.
     most_partners: int | None = None
+    #: How many utterances a speaker may add in one trial.
+    repairs: int = 0
+    #: Between the communities' deviations, where some overlap.
+    correlations: tuple[tuple[float, ...], ...] | None = None
 
     @property
     def partners(self) -> int:
@@ -47,7 +52,19 @@ class MemoryShape:
     @property
     def imagined_communities(self) -> int:
         """An agent can imagine an out-group even where there is none."""
-        return max(2, len(self.communities))
+        return len(self.communities) + 1 if self.correlations else max(2, len(self.communities))
+
+    def out_group(self, own: Any) -> Any:
+        """The next community; where some overlap, an imagined one that shares nothing with them."""
+        return 0 * own + len(self.communities) if self.correlations else (own + 1) % self.imagined_communities
+
+    @property
+    def loadings(self) -> Float[np.ndarray, "community factor"]:
+        """These make the imagined communities' deviations from independent standard normal ones."""
+        correlations = np.eye(self.imagined_communities)
+        correlations[:-1, :-1] = self.correlations
+        values, vectors = np.linalg.eigh(correlations)
+        return vectors * np.sqrt(values.clip(0))
 
     def community_prior(self, shown: ArrayLike) -> Float[Array, " community"]:
         shares = jnp.array([*self.communities, 0.0][: self.imagined_communities])

@@ -20,7 +20,6 @@ from scipy.special import ndtri
 from rsa_jax.errors import InputError
 from rsa_jax.inference.engine import Cost, Engine, Meeting, ParamsOnly
 from rsa_jax.inference.noise import StandardScores, lexicons_of
-from rsa_jax.model.logspace import floored
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.priors import NormalLevels
 from rsa_jax.model.rules import Index, Observation, Tables
@@ -82,7 +81,7 @@ class GaussianFilter(Engine[ParamsOnly, FilterBelief, FilterBelief]):
     def observe(self, precomputed: ParamsOnly, belief: FilterBelief, seen: Observation) -> FilterBelief:
         def log_likelihood(noise: StandardScores) -> Float[Array, " point"]:
             tables = self._tables(precomputed, belief.points(noise), seen.context)
-            return seen.weight * floored(self.theory.likelihood(tables, seen, precomputed.params))
+            return seen.weight * self.theory.score(tables, seen, precomputed.params)
 
         slope = jax.grad(lambda noise: log_likelihood(noise).sum())(jnp.zeros((len(belief.mean), 1)))
         direction = slope / jnp.sqrt(jnp.square(slope).sum() + 1e-18)

@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from rsa_jax.inference.engine import Cost, Meeting, ParamsOnly
+from rsa_jax.inference.linear_algebra import inverse
 from rsa_jax.inference.noise import (
     FEW_DIMENSIONS,
     MOST_DIMENSIONS,
@@ -165,6 +167,10 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
     ) -> tuple[Float[Array, "score lineage"], Float[Array, " lineage"]]:
         """The mean and sd of a new partner's scores, if it is of the community that `own` marks."""
         population, community, partner = jnp.square(level_shares(self.sites, params))
+        if self.memory_shape.correlations:
+            return _overlapping_stranger(
+                np.array(self.memory_shape.correlations), population, community, partner, memory, own
+            )
         partner = jnp.maximum(partner, 1e-12)
         # The population's mean given every community, and then this community's given both.
         precisions = 1 / (partner + memory.met * community)
@@ -176,7 +182,7 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
         return mean, jnp.sqrt(pull**2 * top_variance + pull * community + partner)
 
     def _evidence(self, params: Params, sample: Sample, counts: Float[Array, " observation"]) -> LogWeights:
-        tables = jax.vmap(partial(self.tables, params, sample))(jnp.arange(len(self.theory.world.contexts)))
+        tables = jax.vmap(partial(self.tables, params, sample))(jnp.arange(self.theory.count_tables))
         return dot(counts, ObservationCodes(self.theory).log_likelihoods(tables, params))
 
     def observe(self, precomputed: ParamsOnly, belief: LineageBelief, seen: Observation) -> LineageBelief:
@@ -222,6 +228,30 @@ class Lineage(PerAgentLexicons[LineageMemory, LineageBelief]):
             key=key,
             ess=typical_size(memory.ess, effective_size(belief.log_weights), self.memory_shape.episodes),
         )
+
+
+def _overlapping_stranger(
+    correlations: np.ndarray,
+    population: Array,
+    community: Array,
+    partner: Array,
+    memory: LineageMemory,
+    own: Array,
+) -> tuple[Float[Array, "score lineage"], Float[Array, " lineage"]]:
+    """The regression of a new partner's scores on the mean of those met in each community."""
+    between, with_own = population + community * correlations, population + community * dot(correlations, own)
+
+    def regress(met: Array) -> tuple[Array, Array]:
+        known, counts = met > 0, jnp.maximum(met, 1)
+        # The floor keeps the matrix regular where partners are all but the same.
+        covariance = known * known[:, None] * between + jnp.diag(
+            jnp.where(known, partner / counts + 1e-5, 1.0)
+        )
+        slopes = dot(inverse(covariance), known * with_own)
+        return slopes / counts, population + community + partner - dot(slopes, with_own)
+
+    gains, variance = jax.vmap(regress, 1, -1)(memory.met)
+    return (gains[:, None] * memory.sums).sum(axis=0), jnp.sqrt(jnp.maximum(variance, 0))
 
 
 def _inherit(values: Float[Array, "*value lineage"]) -> Float[Array, "*value lexicon"]:

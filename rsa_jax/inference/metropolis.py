@@ -70,7 +70,7 @@ class Metropolis(Particles):
     @property
     def cost(self) -> Cost:
         world = self.theory.world
-        recursions = 1 if self._counts_senses or len(world.contexts) == 1 else self.memory_shape.trials
+        recursions = 1 if self._counts_senses or self.theory.count_tables == 1 else self.memory_shape.trials
         return self.cost_with(work=8 * recursions * world.cells)
 
     @cached_property

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from rsa_jax.model.logspace import floored
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Observation, PartnerLikelihood, Tables
 from rsa_jax.model.theory import Theory
@@ -24,7 +23,7 @@ class ObservationCodes:
     def shape(self) -> tuple[int, ...]:
         """Role, context, utterance, and the one object that matters or, if both may, target and response."""
         world, objects = self.theory.world, 1 if isinstance(self.theory.likelihood, PartnerLikelihood) else 2
-        return 2, len(world.contexts), len(world.utterances), *[len(world.objects)] * objects
+        return 2, self.theory.count_tables, len(world.utterances), *[len(world.objects)] * objects
 
     def __len__(self) -> int:
         return math.prod(self.shape)
@@ -45,9 +44,9 @@ class ObservationCodes:
                 seen = Observation(
                     jnp.array(spoke), context, objects[0], utterance, objects[-1], jnp.array(1.0)
                 )
-                return self.theory.likelihood(tables, seen, params)
+                return self.theory.score(tables, seen, params)
 
             choices = np.indices(self.shape[2:]).reshape(len(self.shape) - 2, -1)
-            return floored(jnp.stack([jax.vmap(partial(score, spoke))(*choices) for spoke in (False, True)]))
+            return jnp.stack([jax.vmap(partial(score, spoke))(*choices) for spoke in (False, True)])
 
         return jax.vmap(in_context, out_axes=1)(tables, jnp.arange(self.shape[1])).reshape(len(self), -1)

@@ -10,7 +10,6 @@ from jaxtyping import Float
 from rsa_jax.inference.batching import cache_chunk, in_chunks
 from rsa_jax.inference.engine import Engine, M, ParamsOnly
 from rsa_jax.inference.weights import LogWeights, average
-from rsa_jax.model.logspace import floored
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.recursion import Table
 from rsa_jax.model.rules import Index, Observation, Tables
@@ -43,7 +42,7 @@ class PerAgentLexicons(Engine[ParamsOnly, M, W]):
         return ParamsOnly(params)
 
     def tabulate(self, params: Params, lexicons: Float[Array, "word object lexicon"]) -> Sample:
-        if len(self.theory.world.contexts) > 1:
+        if self.theory.count_tables > 1:
             return Sample(lexicons, None)
         return Sample(
             lexicons, in_chunks(lambda some: self.theory.recursion(some, 0, params), self.chunk, lexicons)
@@ -55,7 +54,7 @@ class PerAgentLexicons(Engine[ParamsOnly, M, W]):
         )
 
     def log_likelihoods(self, params: Params, sample: Sample, seen: Observation) -> LogWeights:
-        return floored(self.theory.likelihood(self.tables(params, sample, seen.context), seen, params))
+        return self.theory.score(self.tables(params, sample, seen.context), seen, params)
 
     def expect(
         self,

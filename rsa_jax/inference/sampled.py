@@ -106,7 +106,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
             latents = _unless_piled_up(
                 jax.vmap(draw, out_axes=-1)(jax.random.split(own, self.size)), self.options
             )
-        blank = jnp.zeros((episodes, self.memory_shape.trials), jnp.int32)
+        blank = jnp.zeros((episodes, self.memory_shape.trials * (1 + self.memory_shape.repairs)), jnp.int32)
         return SampleMemory(
             latents=latents,
             communities=jnp.zeros((partners, self.size), jnp.int32),
@@ -132,7 +132,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
             draw = jax.vmap(
                 lambda key, *upper: self.sites.draw(precomputed.params, key, *upper)[2], (0, -1, -1), -1
             )
-            partner = draw(jax.random.split(partner_key, self.size), population, _own(groups, community))
+            partner = draw(jax.random.split(partner_key, self.size), population, self._own(groups, community))
             partner = _unless_piled_up(partner, self.sites.options_at(PARTNER))
         known = (memory.slots == meeting.slot).any()
         community = jnp.where(known, memory.communities[meeting.slot], community).astype(jnp.int32)
@@ -144,7 +144,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
             slots=memory.slots.at[meeting.episode].set(meeting.slot, mode="drop"),
             key=key,
         )
-        lexicons = self._lexicons(precomputed.params, population, _own(groups, community), partner)
+        lexicons = self._lexicons(precomputed.params, population, self._own(groups, community), partner)
         return SampleBelief(
             memory, meeting, jnp.int32(0), self.tabulate(precomputed.params, lexicons), community
         )
@@ -178,7 +178,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
     def levels_of_partner(self, latents: Latents, communities: Array, slot: ArrayLike) -> tuple[Array, ...]:
         """The latents that one partner's lexicon is made from."""
         population, groups, partners = self.levels(latents)
-        return population, _own(groups, communities[slot]), partners[slot]
+        return population, self._own(groups, communities[slot]), partners[slot]
 
     def with_samples(
         self, precomputed: ParamsOnly, belief: SampleBelief, memory: SampleMemory
@@ -206,7 +206,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         """Of the upper levels, and of each partner given those."""
         population, groups, partners = self.levels(latents)
         upper = jax.vmap(lambda group: self._evaluate(params, population, group, partners[0])[1])(groups)
-        own = jax.vmap(lambda community: _own(groups, community))(memory.communities)
+        own = jax.vmap(lambda community: self._own(groups, community))(memory.communities)
         lower = jax.vmap(lambda *levels: self._evaluate(params, population, *levels)[1])(own, partners)
         met = (memory.slots == jnp.arange(len(partners))[:, None]).any(axis=1, keepdims=True)
         own_prior = jnp.where(met, lower[:, 2], -jnp.square(partners).sum(axis=1) / 2)
@@ -220,7 +220,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         weights: Float[Array, "*kind episode trial"],
     ) -> Float[Array, "*kind sample"]:
         """Each sample's log likelihood under each weighting of the observations."""
-        single = len(self.theory.world.contexts) == 1
+        single = self.theory.count_tables == 1
 
         def episode(inputs: tuple[ArrayLike, Observation]) -> Float[Array, "trial sample"]:
             slot, observations = inputs
@@ -234,7 +234,7 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         if self.memory_shape.episodes == 1:
             scores = episode((0, jax.tree.map(lambda each: each[0], memory.observations)))
         else:
-            to_come = jnp.zeros((self.memory_shape.trials, latents.shape[-1]))
+            to_come = jnp.zeros((memory.weights.shape[1], latents.shape[-1]))
             scores = jax.lax.map(
                 lambda inputs: jax.lax.cond(inputs[0] < 0, lambda _: to_come, episode, inputs),
                 (memory.slots, memory.observations),
@@ -245,6 +245,15 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
         """Of a lone point, which has the first sample's communities."""
         lone = params, memory._replace(communities=memory.communities[:, :1]), latents[:, None]
         return (self.log_prior(*lone) + self.log_likelihood(*lone, memory.weights))[0]
+
+    def _own(
+        self, groups: Float[Array, "community latent sample"], community: Int[Array, " sample"]
+    ) -> Latents:
+        if self.memory_shape.correlations:
+            groups = dot(self.memory_shape.loadings, groups)
+        return jax.lax.select_n(
+            jnp.broadcast_to(community.clip(0, len(groups) - 1), groups.shape[1:]), *groups
+        )
 
     def _lexicons(self, params: Params, *levels: Array) -> Float[Array, "word object sample"]:
         if not self.standard:
@@ -262,7 +271,3 @@ class Sampled(PerAgentLexicons[SampleMemory, SampleBelief]):
 def _unless_piled_up(latents: Latents, options: np.ndarray) -> Latents:
     """NaN, which is reported, in place of draws that their density does not describe."""
     return jnp.where(piles_up(latents[options == 0]), jnp.nan, latents)
-
-
-def _own(groups: Float[Array, "community latent sample"], community: Int[Array, " sample"]) -> Latents:
-    return jax.lax.select_n(jnp.broadcast_to(community.clip(0, len(groups) - 1), groups.shape[1:]), *groups)

@@ -41,6 +41,7 @@ def serves(theory: Theory, sites: Sites) -> bool:
         and likelihood.learn_from != "utterance"
         and theory.meaning in BATCHED
         and theory.depth == 1
+        and not theory.periods.changes
         and not world.conjunctions
         and len(set(world.word_costs)) == 1
         and len(jax.eval_shape(lambda: prior.sense_table(world, {"lexicon_scale": 1.0}))) <= MOST_SENSES

@@ -42,8 +42,8 @@ class CountMemory(NamedTuple):
     ess: Array
     #: What each partner has shown about its community, if the engine sums that up.
     messages: Float[Array, "slot ..."] | None = None
-    #: How often the evidence has been discounted.
-    fadings: Array | None = None
+    #: The sum of the log discounts so far.
+    log_fading: Array | None = None
 
 
 class PartnerRecord(NamedTuple):
@@ -51,7 +51,7 @@ class PartnerRecord(NamedTuple):
 
     counts: Float[Array, " observation"]
     messages: Array | None
-    fadings: Array | None
+    log_fading: Array | None
 
 
 class CountBelief(NamedTuple):
@@ -92,15 +92,15 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
     def record(self, memory: CountMemory) -> PartnerRecord:
         assert memory.counts is not None
         return PartnerRecord(
-            memory.counts[0], None if memory.messages is None else memory.messages[0], memory.fadings
+            memory.counts[0], None if memory.messages is None else memory.messages[0], memory.log_fading
         )
 
-    def recall(self, params: Params, memory: CountMemory, record: PartnerRecord) -> CountMemory:
+    def recall(self, memory: CountMemory, record: PartnerRecord) -> CountMemory:
         """Make the partner of this record the current one."""
         assert memory.counts is not None
         counts, messages = record.counts, memory.messages
-        if memory.fadings is not None and record.fadings is not None:
-            counts *= params["discount"] ** (memory.fadings - record.fadings)
+        if memory.log_fading is not None and record.log_fading is not None:
+            counts *= jnp.exp(memory.log_fading - record.log_fading)
         if messages is not None and record.messages is not None:
             messages = jnp.stack(
                 [record.messages, messages[0] + messages[1] - record.messages, *messages[2:]]
@@ -124,7 +124,7 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
     def tabulate(self, params: Params, lexicons: Array, prior: PriorTerms) -> SharedTables:
         # XLA would work out the tables of a known lexicon while compiling, a thousand times more slowly.
         lexicons = jax.lax.optimization_barrier(lexicons) if lexicons.shape[-1] == 1 else lexicons
-        contexts = jnp.arange(len(self.theory.world.contexts))
+        contexts = jnp.arange(self.theory.count_tables)
         tables = jax.vmap(lambda context: self.theory.tables(lexicons, context, params))(contexts)
         likelihood = ObservationCodes(self.theory).log_likelihoods(tables, params)
         return SharedTables(params, lexicons, tables, likelihood, prior)
@@ -134,8 +134,8 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
             return CountMemory(None, None, jnp.array(jnp.inf))
         slots = max(self.memory_shape.partners + 1, self.memory_shape.imagined_communities)
         counts = jnp.zeros((slots, len(ObservationCodes(self.theory))))
-        fadings = jnp.int32(0) if self.theory.fades and self.archives else None
-        return CountMemory(counts, jnp.zeros(slots, jnp.int32), jnp.array(jnp.inf), fadings=fadings)
+        log_fading = jnp.zeros(()) if self.theory.fades and self.archives else None
+        return CountMemory(counts, jnp.zeros(slots, jnp.int32), jnp.array(jnp.inf), log_fading=log_fading)
 
     def meet(self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting) -> CountBelief:
         meeting = meeting._replace(slot=self.slot(precomputed, meeting))
@@ -166,9 +166,10 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         if memory.counts is not None and meeting is not None:
             possible = (belief.log_weights + row).max() >= IMPOSSIBLE if self.theory.can_rule_out else True
             counts = memory.counts.at[meeting.slot, code].add(seen.weight * possible)
+            fading = 1.0 if discount is None else jnp.where(possible, discount, 1)
             memory = memory._replace(
-                counts=counts if discount is None else jnp.where(possible, discount, 1) * counts,
-                fadings=None if memory.fadings is None else memory.fadings + possible,
+                counts=counts if discount is None else fading * counts,
+                log_fading=None if memory.log_fading is None else memory.log_fading + jnp.log(fading + 1e-30),
             )
             if discount is not None and self.pools:
                 return self._believe(

@@ -25,6 +25,8 @@ class TrialArrays(NamedTuple):
     listening: np.ndarray | None = None
     lexicons: np.ndarray | None = None
     membership: np.ndarray | None = None
+    #: On a last axis, the utterances that the speaker added on request, and then negative numbers.
+    repairs: np.ndarray | None = None
 
 
 class Descriptions(NamedTuple):
@@ -58,6 +60,18 @@ class FinishedGames:
     params: dict[str, np.ndarray]
     #: Further values for the summary: those recorded with the trials, then those of `with_measures`.
     measured: dict[str, np.ndarray]
+    #: How often each agent has been replaced, so that its number stands for a successor; `MISSING` while it
+    #: is absent. None where everyone is there throughout.
+    generation: Int[np.ndarray, "run episode agent"] | None
+
+    def identities(self, agents: np.ndarray) -> np.ndarray:
+        """For agents by run, episode and any further axes, numbers that also tell successors apart."""
+        if self.generation is None:
+            return agents
+        runs, episodes, count = self.generation.shape
+        run, episode = np.indices((runs, episodes)).reshape(2, runs, episodes, *[1] * (agents.ndim - 2))
+        is_agent = (agents >= 0) & (agents < count)
+        return agents + is_agent * count * self.generation[run, episode, agents * is_agent].clip(0)
 
     @property
     def described(self) -> Bool[np.ndarray, "run episode pair block trial"]:

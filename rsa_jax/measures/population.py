@@ -41,8 +41,12 @@ def alignment(games: FinishedGames) -> dict[str, np.ndarray]:
 
 def conventions(games: FinishedGames) -> dict[str, np.ndarray]:
     """An agent's convention for an object is its latest utterance for it. Objects are averaged."""
-    agents, chunks = (games.membership >= 0).sum(axis=1)[:, None, None], []
+    chunks = []
     for chunk in latest_by_block(games, games.trials.utterance):
+        present = (
+            games.membership[:, None] if games.generation is None else games.generation[:, chunk.episode]
+        )
+        agents = (present >= 0).sum(axis=-1, keepdims=True)
         group, _, users = _tally(games, chunk.latest)
         speakers = (chunk.latest >= 0).sum(axis=2)
         commonest = np.zeros(speakers.shape, int)
@@ -66,54 +70,10 @@ def conventions(games: FinishedGames) -> dict[str, np.ndarray]:
     }
 
 
-def code_switching(games: FinishedGames) -> dict[str, np.ndarray]:
-    """Whose convention a speaker uses, where its community's and another's differ.
-
-    A community's convention for an object is what its members have most often said to each other
-    for it, in the last block of each earlier episode.
-    """
-    described, targets = games.described & (games.listener >= 0), games.trials.target
-    run = np.arange(len(targets)).reshape(-1, 1, 1, 1, 1)
-    # People have too many utterances for a table of them all, so each run numbers its own, in their order.
-    offset = run * games.contains.shape[0]
-    distinct, utterances = np.unique(offset + np.maximum(games.trials.utterance, 0), return_inverse=True)
-    utterances = utterances.reshape(targets.shape) - np.searchsorted(distinct, offset)
-    own, theirs = (
-        games.membership[run % len(games.membership), np.where(described, agent, 0)]
-        for agent in (games.speaker, games.listener)
-    )
-    runs = np.broadcast_to(run[:, 0], own[:, 0].shape)
-    counts = np.zeros(
-        (len(own), len(games.communities), targets.max(initial=0) + 1, utterances.max() + 1), int
-    )
-    values = np.full((3, *own.shape), np.nan)
-    for episode in range(own.shape[1]):
-        speaker, listener, target, said = (each[:, episode] for each in (own, theirs, targets, utterances))
-        convention = np.where(counts.any(axis=-1), counts.argmax(axis=-1), -1)
-        known = described[:, episode] & (convention.min(axis=1)[runs, target] >= 0)
-        mine, yours = convention[runs, speaker, target], convention[runs, listener, target]
-        differs = (convention != convention[:, :1]).any(axis=1)[runs, target]
-        across, within = known & (mine != yours), known & differs & (speaker == listener)
-        values[:, :, episode] = np.where(
-            [within, across, across], [said == mine, said == yours, said == mine], np.nan
-        )
-        counted = (
-            described[:, episode]
-            & (speaker == listener)
-            & (np.arange(own.shape[3])[:, None] == own.shape[3] - 1)
-        )
-        np.add.at(counts, (runs[counted], speaker[counted], target[counted], said[counted]), 1)
-    return dict(
-        zip(
-            ("own_convention_within", "their_convention_across", "own_convention_across"), values, strict=True
-        )
-    )
-
-
 def latest_by_block(games: FinishedGames, values: ByTrial) -> Iterator[Chunk]:
     """After each block in turn, the `values` of each agent's latest trial for each object.
 
-    The entry is `MISSING` if the agent has not yet described the object, or has an unknown partner.
+    The entry is `MISSING` if the agent has not yet described the object, has left, or has an unknown partner.
     """
     runs, episodes, _, blocks, _ = values.shape
     agents, objects = games.membership.shape[1], int(games.trials.target.max(initial=0)) + 1
@@ -126,6 +86,9 @@ def latest_by_block(games: FinishedGames, values: ByTrial) -> Iterator[Chunk]:
         episode, block = np.divmod(np.arange(start, min(start + size, episodes * blocks)), blocks)
         after = np.empty((runs, len(block), agents + 1, objects), np.int32)
         for number in range(len(block)):
+            if games.generation is not None and episode[number] and not block[number]:
+                before, since = games.generation[:, episode[number] - 1], games.generation[:, episode[number]]
+                np.copyto(latest[:, :agents], MISSING, where=(before != since)[..., None])
             now = np.s_[:, episode[number], :, block[number]]
             latest.put(places[now], values[now])  # Of several values for one place, the last stays.
             after[:, number] = latest

@@ -13,7 +13,11 @@ def overlap(games: FinishedGames) -> Float[np.ndarray, "run episode pair block t
     """Whether each utterance shares a word with its speaker's previous one for the target."""
     described, target = games.described, games.trials.target
     trials = np.flatnonzero(described)
-    runs, speakers, targets = trials // target[0].size, games.speaker[described], target[described]
+    runs, speakers, targets = (
+        trials // target[0].size,
+        games.identities(games.speaker)[described],
+        target[described],
+    )
     # The sort is stable, so what a speaker says of a target stays in the order of play.
     order = np.lexsort((targets, speakers, runs))
     said = games.trials.utterance[described][order]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +68,15 @@ class View(NamedTuple):
     cost: Float[Array, " utterance"]
     #: The agent's own community, from 0.
     community: Array
+    #: What the experiment's `rule_state` has kept for this agent.
+    state: Any = None
+
+
+class RuleState(Protocol):
+    """A state that a user's rules keep beside the belief, such as priming."""
+
+    def start(self, key: Array) -> Any: ...
+    def observe(self, state: Any, seen: Observation) -> Any: ...
 
 
 Utility = Callable[[View, Array, Params], Float[Array, " utterance"]]
@@ -140,6 +149,14 @@ class PartnerLikelihood:
 def context_prior(world: World, context: ArrayLike) -> Float[Array, " object"]:
     priors = world.in_context * world.object_prior
     return jnp.asarray(priors[0]) if len(priors) == 1 else jnp.asarray(priors)[context]
+
+
+def with_lapse(chances: Float[Array, " option"], lapse: Array | None, among: ArrayLike) -> Array:
+    """With the chance `lapse`, a uniform choice `among` the options that are marked."""
+    if lapse is None:
+        return chances
+    options = jnp.broadcast_to(jnp.asarray(among), chances.shape)
+    return (1 - lapse) * chances + lapse * options / options.sum(axis=-1, keepdims=True)
 
 
 def cumulative(probabilities: Float[Array, "*batch option"]) -> Float[Array, "*batch option"]:

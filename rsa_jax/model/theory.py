@@ -1,6 +1,8 @@
 """One general model: meanings, the recursion and decision rules, put together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +12,9 @@ from jaxtyping import Float
 
 from rsa_jax.experiment.world import World
 from rsa_jax.model import meanings, rules
-from rsa_jax.model.logspace import along
+from rsa_jax.model.logspace import along, floored
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.periods import Periods
 from rsa_jax.model.recursion import Table, rsa, speak
 
 
@@ -34,6 +37,34 @@ class Theory:
     fades: bool = True
     #: Whether a lexicon may give an observation no chance at all. Guarding against that costs time.
     can_rule_out: bool = True
+    rule_state: Callable[[World, Params], rules.RuleState] | None = None
+    #: Of the parameters that the tables depend on. Evidence keeps the values under which it was seen.
+    periods: Periods = Periods()  # noqa: RUF009
+
+    @property
+    def count_tables(self) -> int:
+        """A lexicon has a table for each context in each period. Engines see its number as the context."""
+        return len(self.world.contexts) * len(self.periods.starts)
+
+    def table_number(self, context: Array, params: Params) -> Array:
+        return (
+            context + len(self.world.contexts) * self.periods.number(params)
+            if self.periods.changes
+            else context
+        )
+
+    def score(
+        self, tables: rules.Tables, seen: rules.Observation, params: Params
+    ) -> Float[Array, " lexicon"]:
+        """The log likelihood of an observation whose context is a table's number."""
+        context, params = self._context_and_params(seen.context, params)
+        return floored(self.likelihood(tables, seen._replace(context=context), params))
+
+    def _context_and_params(self, table: Any, params: Params) -> tuple[Any, Params]:
+        if not self.periods.changes:
+            return table, params
+        period, context = jnp.divmod(table, len(self.world.contexts))
+        return context, self.periods.at(params, jnp.array(self.periods.starts)[period])
 
     def weights(self, params: Params) -> tuple[Array, Array, Array]:
         """The weight on informativity, then the costs to the agent and to its imagined speaker."""
@@ -52,6 +83,7 @@ class Theory:
     ) -> tuple[Table, ...]:
         """log L0, log Sn and log Ln under each lexicon, in one context; then log S1, if the rules need it."""
         assert lexicons.shape[:-1] == self.world.shape
+        context, params = self._context_and_params(context, params)
         if self.meaning in meanings.BATCHED:
             log_fit = self.meaning(lexicons, self.world, params)
         else:

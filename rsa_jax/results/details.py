@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import OK
+from rsa_jax.experiment.changes import has_turnover
+from rsa_jax.experiment.society import Society
 from rsa_jax.measures.curves import measure
 from rsa_jax.results.columns import distinct_names, joined, setting_columns
 from rsa_jax.results.pages import union
@@ -15,6 +17,8 @@ from rsa_jax.runner.job import Job
 from rsa_jax.runner.shards import Computed, Shard
 
 STRANGER, OTHER_COMMUNITY = "stranger", "other"
+ROLES = ("speaker", "listener")
+NO_ONE = -1
 
 
 class Details:
@@ -40,6 +44,7 @@ class Details:
                 ]
             ),
             "phase": ["game", "post_test"],
+            "kind": union(each.society.kinds for each in structures),
         }
         self.numbered = all(isinstance(each.agents, int) for each in experiments)
         self.contexts = any(
@@ -48,6 +53,8 @@ class Details:
         )
         self.communities = self.post_test or any(len(each.society.communities) > 1 for each in structures)
         self.guessed = union(each.society.communities for each in structures if each.memory_shape.hidden)
+        self.repairs = max(each.schedule.repairs for each in structures)
+        self.is_open = any(has_turnover(each.experiment) or not each.society.is_closed for each in structures)
         #: The tables that this job can give.
         self.tables: dict[str, Callable[[Shard, SimulatedGames], dict[str, Any]]] = {
             "trials": self._trials,
@@ -77,13 +84,27 @@ class Details:
 
     def _named(self, kind: str, codes: np.ndarray, own: Iterable[str]) -> Any:
         """`codes` count along `own`; −1 is no value."""
-        if kind == "agent" and self.numbered:
-            return np.where(codes == len(list(own)) - 1, 0, codes + 1).astype(np.int32)
         names, own = self.names[kind], list(own)
         if own != names[: len(own)]:
             places = {name: place for place, name in enumerate(names)}
             codes = np.array([*(places.get(name, -1) for name in own), -1])[codes]
         return pd.Categorical.from_codes(codes, pd.Index(names, dtype="str"), validate=False)
+
+    def _players(self, identities: np.ndarray, shard: Shard) -> Any:
+        """`NO_ONE` is the post-test's stranger. A successor's number goes on from the last agent's."""
+        agents = shard.plan.structure.society.agents
+        if self.numbered:
+            return (identities + 1).astype(np.int32)
+        if identities.max(initial=0) < len(agents):
+            return self._named("agent", identities % (len(agents) + 1), (*agents, STRANGER))
+        distinct, codes = np.unique(identities, return_inverse=True)
+        names = [
+            STRANGER
+            if each == NO_ONE
+            else agents[each % len(agents)] + f" ({each // len(agents) + 1})" * (each >= len(agents))
+            for each in distinct.tolist()
+        ]
+        return pd.Categorical(np.array(names)[codes])
 
     def _trials(self, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
         world, society = games.world, shard.plan.structure.society
@@ -95,14 +116,16 @@ class Details:
                 name: np.concatenate([each, after[name].astype(each.dtype)])[order]
                 for name, each in columns.items()
             }
-        agents, communities = (*society.agents, STRANGER), (*society.communities, OTHER_COMMUNITY)
+        communities = (*society.communities, OTHER_COMMUNITY)
         kinds = {
             "phase": ("phase", self.names["phase"]),
             "condition": ("condition", self.names["condition"]),
             "utterance": ("utterance", world.utterances),
             "context": ("context", world.context_names),
         }
-        kinds |= dict.fromkeys(("speaker", "listener"), ("agent", agents))
+        kinds |= dict.fromkeys(("speaker_kind", "listener_kind"), ("kind", society.kinds))
+        kinds |= {f"repair_{turn + 1}": kinds["utterance"] for turn in range(self.repairs)}
+        columns |= {role: self._players(columns[role], shard) for role in ROLES}
         kinds |= dict.fromkeys(("target", "response"), ("object", world.objects))
         kinds |= dict.fromkeys(("speaker_community", "listener_community"), ("community", communities))
         return {
@@ -114,8 +137,8 @@ class Details:
         trials, design = games.trials, shard.plan.structure.design
         columns: dict[str, Any] = _places(games) | {
             "phase": np.int8(0),
-            "speaker": games.speaker,
-            "listener": games.listener,
+            "speaker": games.identities(games.speaker),
+            "listener": games.identities(games.listener),
             "target": trials.target,
             "utterance": trials.utterance,
             "response": trials.response,
@@ -130,11 +153,9 @@ class Details:
                 codes = pd.Index(self.names["condition"]).get_indexer(design.conditions.ravel())
                 episode = (1, 1) if design.trials.played is None else trials.target.shape[3:]
                 columns["condition"] = codes.reshape(*design.pairs.shape[:2], *episode)
-        if self.communities:
-            columns |= {
-                f"{role}_community": games.membership.take(columns[role], mode="clip")
-                for role in ("speaker", "listener")
-            }
+        columns |= self._repair_columns(trials.repairs)
+        for role, agents in zip(ROLES, (games.speaker, games.listener), strict=True):
+            columns |= {f"{role}_{name}": each for name, each in self._facts_of(agents, shard, games).items()}
         if trials.speaking is not None:
             columns |= _chances(trials)
         for name in self.guessed:
@@ -152,19 +173,46 @@ class Details:
             columns |= dict.fromkeys(("expected_length", "expected_accuracy"), np.float32(np.nan))
         return _flatten(columns, trials.target.shape, games.played)
 
+    def _repair_columns(self, repairs: np.ndarray | None) -> dict[str, Any]:
+        if not self.repairs:
+            return {}
+        added = np.moveaxis(repairs.clip(-1), -1, 0) if repairs is not None else np.zeros(0, np.int16)
+        padded = [*added, *[np.int16(-1)] * (self.repairs - len(added))]
+        return {"listener_messages": (added >= 0).sum(axis=0, dtype=np.int16)} | {
+            f"repair_{turn + 1}": each for turn, each in enumerate(padded)
+        }
+
+    def _facts_of(self, agents: np.ndarray, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
+        """What the trials say of a player besides its name."""
+        society, facts = shard.plan.structure.society, dict[str, Any]()
+        if self.communities:
+            facts["community"] = games.membership.take(agents, mode="clip")
+        if self.names["kind"]:
+            facts["kind"] = np.take(society.kind_of, agents, mode="clip")
+        if self.is_open:
+            ends = _stays(games.generation, society)
+            run, episode = list(np.indices(agents.shape, sparse=True))[:2]
+            first, last = (
+                each[run % len(each), episode, agents.clip(max=len(society.agents) - 1)] for each in ends
+            )
+            facts |= {"first_episode": first, "last_episode": last}
+        return facts
+
     def _post_test_columns(self, shard: Shard, games: SimulatedGames) -> dict[str, np.ndarray]:
         assert games.post_test is not None
         after, society = games.post_test, shard.plan.structure.society
         run, agent, audience, target = np.indices(after.utterance.shape, sparse=True)
         own = games.membership[0, agent]
+        every_episode = np.broadcast_to(agent, (len(run), society.episodes, *agent.shape[1:]))
+        out_group = shard.plan.structure.memory_shape.out_group(own)
         columns = {
             "run": run,
             "episode": society.episodes + 1,
             "block": 1,
             "trial": 1 + audience * after.utterance.shape[-1] + target,
             "phase": 1,
-            "speaker": agent,
-            "listener": len(society.agents),
+            "speaker": games.identities(every_episode)[:, -1],
+            "listener": NO_ONE,
             "target": target,
             "utterance": after.utterance,
             "response": after.response,
@@ -175,13 +223,21 @@ class Details:
             "p_membership": np.nan,
             "context": after.context,
             "condition": np.array([self.names["condition"].index(name) for name in AUDIENCES])[audience],
-            "speaker_community": own,
-            "listener_community": (own + audience) % max(2, len(society.communities)),
+            "listener_community": np.where(audience == 0, own, out_group),
+            "listener_kind": 0,
+            **dict.fromkeys(("listener_first_episode", "listener_last_episode"), society.episodes + 1),
+            **{
+                f"speaker_{name}": each[:, -1]
+                for name, each in self._facts_of(every_episode, shard, games).items()
+            },
+            **self._repair_columns(None),
         }
         columns |= {
             f"{role}_thinks_{name}": np.nan for name in self.guessed for role in ("speaker", "listener")
         }
-        return _flatten(columns | _chances(after), after.utterance.shape)
+        return _flatten(
+            columns | _chances(after), after.utterance.shape, society.present(society.episodes - 1)[agent]
+        )
 
     def _runs(self, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
         curves = measure(games)
@@ -201,9 +257,12 @@ class Details:
         }
 
     def _beliefs(self, shard: Shard, games: SimulatedGames) -> dict[str, Any]:
-        lexicons, agents = games.trials.lexicons, (*shard.plan.structure.society.agents, STRANGER)
+        lexicons = games.trials.lexicons
         assert lexicons is not None
-        seats, more = games.pairs[:, :, :, None, None, :, None, None], (..., None, None, None)
+        seats, more = (
+            games.identities(games.pairs)[:, :, :, None, None, :, None, None],
+            (..., None, None, None),
+        )
         word, meant = np.indices(games.world.shape, sparse=True)
         cells = {name: each[more] for name, each in _places(games).items()}
         cells |= {
@@ -214,7 +273,7 @@ class Details:
             "meaning": lexicons,
         }
         columns = _flatten(cells, lexicons.shape, games.played[more])
-        named = {name: self._named("agent", columns[name], agents) for name in ("agent", "partner")}
+        named = {name: self._players(columns[name], shard) for name in ("agent", "partner")}
         named["word"] = self._named("word", columns["word"], games.world.words)
         return columns | named | {"object": self._named("object", columns["object"], games.world.objects)}
 
@@ -230,9 +289,19 @@ class Details:
             cells[column] = games.params[name]
         columns = _flatten(cells, shape)
         return columns | {
-            "agent": self._named("agent", columns["agent"], (*society.agents, STRANGER)),
+            "agent": self._players(columns["agent"], shard),
             "community": self._named("community", columns["community"], society.communities),
         }
+
+
+def _stays(generation: np.ndarray | None, society: Society) -> tuple[np.ndarray, np.ndarray]:
+    """By run, episode and agent: the first and the last episode, from 1, of whoever is there."""
+    if generation is None:
+        generation = np.zeros((1, society.episodes, len(society.agents)), int)
+    episodes = np.arange(1, society.episodes + 1, dtype=np.int32)[:, None]
+    arrives, leaves = (np.diff(generation, axis=1, **{end: -2}) != 0 for end in ("prepend", "append"))
+    first = np.maximum.accumulate(np.where(arrives, episodes, 0), axis=1)
+    return first, np.minimum.accumulate(np.where(leaves, episodes, episodes[-1])[:, ::-1], axis=1)[:, ::-1]
 
 
 def _places(games: SimulatedGames) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from rsa_jax.errors import InputError, RsaJaxError
+from rsa_jax.errors import InputError, RsaJaxError, unknown
 from rsa_jax.results.format_1 import inferred_manifest
 from rsa_jax.results.lock import locked
 from rsa_jax.results.manifest import MANIFEST, FileRecord, Manifest, read_manifest
@@ -17,14 +17,16 @@ STAGING = ".rsa_jax-unfinished"
 #: There, our files start with this, and then with their kind.
 OURS = "rsa_jax."
 OUTPUT, CHECKPOINT, PARTIAL = (f"{OURS}{kind}." for kind in ("output", "checkpoint", "partial"))
+FIGURE_FORMATS = ("png", "pdf", "svg")
 HOW_TO_REPLACE = "choose another folder, or replace them with --overwrite (overwrite=True)"
 
 
 class OutputFolder:
     """Files are staged while the folder is entered, and `publish` moves them into place.
 
-    `names` are the files and table folders that the command may write, and `inputs` the files that it
-    reads. With a `fingerprint` of the command, staged work outlives an interruption, and the same
+    `names` are the files and table folders that the command may write besides its `figure`, and `inputs`
+    the files that it reads.
+    With a `fingerprint` of the command, staged work outlives an interruption, and the same
     command finds it again.
     """
 
@@ -35,13 +37,13 @@ class OutputFolder:
         overwrite: bool = False,
         fingerprint: str | None = None,
         inputs: Iterable[Path] = (),
+        figure: str = "png",
     ) -> None:
-        self.path, self.names, self.overwrite, self.fingerprint = (
-            Path(path),
-            list(names),
-            overwrite,
-            fingerprint,
-        )
+        if figure not in FIGURE_FORMATS:
+            raise unknown("format of figure", figure, FIGURE_FORMATS)
+        self.path, self.overwrite, self.fingerprint = Path(path), overwrite, fingerprint
+        self.figure_name = f"figure.{figure}"
+        self.names = [*names, self.figure_name]
         self.staging = self.path / (f"{STAGING}-{fingerprint[:24]}" if fingerprint else STAGING)
         self._inputs = {file.resolve() for file in inputs}
         self._undo = ExitStack()

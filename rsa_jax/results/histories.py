@@ -97,7 +97,7 @@ def _own_trials(table: "pd.DataFrame", agent: str | None, run: str | None) -> "p
     if agent not in players:
         raise unknown("agent", agent, players)
     spoke = speaker == agent
-    own = table.filter(FIELDS).assign(
+    own = table.filter([*FIELDS, "repair_1"]).assign(
         role=spoke.map({True: "speaker", False: "listener"}), partner=listener.where(spoke, speaker)
     )
     if {f"{role}_community" for role in PLAYERS} <= set(table):

@@ -1,7 +1,7 @@
-"""Figures of a summary: curves with 95% intervals, and heat maps of a sweep."""
+"""The package's style of figure, and how one measure is drawn in one panel."""
 
 import io
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,8 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rsa_jax.errors import InputError, unknown
-from rsa_jax.results.summary import CONTRASTS
+from rsa_jax.results.summary import AT_FIRST_BLOCK, measure_range
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 STYLE: Any = {
@@ -23,20 +22,24 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "legend.fontsize": 10,
+    # Publishers refuse Type 3 fonts, and editors need text that is not outlines.
+    "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rsa_jax",
 }
 LABELS = {"length": "words per utterance"}
-#: A sweep is drawn as curves up to this many lines in a panel, and rows of panels.
-MOST_CURVES = (10, 4)
-#: The measures that the default figure leaves out: always, from curves, and from maps of last values.
-UNPLOTTED = ("in_group_accuracy", "out_group_accuracy", "time_to_consensus", "jump", "generalisation")
-NOT_AS_CURVES = (*UNPLOTTED, *CONTRASTS)
-NOT_AS_MAPS = (*UNPLOTTED, "in_group_length", "out_group_length")
-#: These too, where every utterance was one word.
-OF_LENGTH = ("length", "in_group_length", "out_group_length", *CONTRASTS)
+#: The most panels of a default figure.
+MOST_PANELS = 6
+Z = 1.96
 
 
 class Plot(Figure):
-    """A figure that notebooks show without pyplot."""
+    """A figure that keeps its style when it is saved, and that notebooks show without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with mpl.rc_context(STYLE):
+            super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -46,18 +49,53 @@ class Plot(Figure):
 
 @contextmanager
 def panels(
-    rows: int, columns: int, title: str | None = None, height: float = 3.7, **options: Any
+    rows: int, columns: int, title: str | None = None, height: float = 3.7, width: float = 4.6, **options: Any
 ) -> Iterator[tuple[Figure, Any]]:
     """A figure in the package's style, and its grid of axes."""
     with mpl.rc_context(STYLE):
-        figure = Plot(figsize=(4.6 * columns, height * rows + 0.3), layout="constrained", dpi=150)
+        figure = Plot(figsize=(width * columns, height * rows + 0.3), layout="constrained", dpi=150)
         if title:
             figure.suptitle(title, fontweight="bold")
         yield figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def swept_columns(summary: pd.DataFrame) -> list[str]:
-    return list(summary.columns[: list(summary.columns).index("measure")])
+@contextmanager
+def row_of_panels(count: int, title: str | None) -> Iterator[tuple[Figure, list[Axes]]]:
+    """So many panels, in rows of three."""
+    columns = 2 if count == 4 else min(3, count)
+    with panels(-(-count // columns), columns, title) as (figure, axes):
+        for ax in axes.flat[count:]:
+            ax.remove()
+        yield figure, list(axes.flat[:count])
+
+
+def label_of(measure: str) -> str:
+    return LABELS.get(measure, measure.replace("_", " "))
+
+
+def interval(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of each row's 95% interval, within the values that its measure can take."""
+    mean, margin = rows["mean"].to_numpy(), Z * rows["se"].fillna(0).to_numpy()
+    least, most = measure_range(str(rows["measure"].iloc[0]) if "measure" in rows and len(rows) else "")
+    least = min(least, rows["least"].min()) if "least" in rows else least  # For a measure that was rescaled.
+    return np.maximum(mean - margin, np.minimum(least, mean)), np.minimum(
+        mean + margin, np.maximum(most, mean)
+    )
+
+
+def draw_error_bars(ax: Axes, x: Any, rows: pd.DataFrame, **style: Any) -> None:
+    (low, high), mean = interval(rows), rows["mean"].to_numpy()
+    style = {"color": COLOURS[0], "marker": "o", "capsize": 4} | style
+    ax.errorbar(x, mean, [mean - low, high - mean], **style)
+
+
+def draw_band(ax: Axes, x: Any, rows: pd.DataFrame, **style: Any) -> None:
+    """A line with its 95% interval. A lone point has an error bar."""
+    if len(rows) == 1:
+        draw_error_bars(ax, x, rows, **style | {"marker": "o"})
+        return
+    ax.plot(x, rows["mean"], **style)
+    ax.fill_between(x, *interval(rows), color=style["color"], alpha=0.2, linewidth=0)
 
 
 def draw_curve(ax: Axes, rows: pd.DataFrame, among: pd.DataFrame | None = None, **style: Any) -> None:
@@ -69,23 +107,22 @@ def draw_curve(ax: Axes, rows: pd.DataFrame, among: pd.DataFrame | None = None, 
     cells = (rows if among is None else among)[["episode", "block"]].drop_duplicates()
     episodes, blocks = int(cells["episode"].max()), int(cells["block"].max())
     one_each = cells["episode"].is_unique
-    style = {"color": COLOURS[0], "marker": "o" if len(cells) <= 30 else "", "markersize": 4} | style
-    by_episode = episodes > 1 and (episodes > 6 or one_each)
+    at_first = "measure" in rows and rows["measure"].isin(AT_FIRST_BLOCK).any()
+    by_episode = episodes > 1 and (episodes > 6 or one_each or at_first)
+    points = cells["episode"].nunique() if by_episode else len(cells)
+    style = {"color": COLOURS[0], "marker": "o" if points <= 30 else "", "markersize": 4} | style
+
     if by_episode:
-        shown = rows.groupby("episode").tail(1)
+        shown = rows[rows["block"] == 1] if at_first else rows.groupby("episode").tail(1)
         stretches = [(shown["episode"], shown)]
-        ax.set_xlabel("episode" if one_each else "episode (its last block)")
+        ax.set_xlabel("episode" if one_each else f"episode (its {'first' if at_first else 'last'} block)")
     else:
         stretches = [
             ((own["episode"] - 1) * (blocks + 1) + own["block"], own) for _, own in rows.groupby("episode")
         ]
         ax.set_xlabel("block" if episodes == 1 else "block, with each partner in turn")
     for number, (x, own) in enumerate(stretches):
-        ax.plot(x, own["mean"], **(style if number == 0 else style | {"label": None}))
-        margin = 1.96 * own["se"].fillna(0)
-        ax.fill_between(
-            x, own["mean"] - margin, own["mean"] + margin, color=style["color"], alpha=0.2, linewidth=0
-        )
+        draw_band(ax, x, own, **(style if number == 0 else style | {"label": None}))
     if episodes > 1 and not by_episode:
         shown = cells[(cells["block"] - 1) % -(-blocks * episodes // 14) == 0]
         ax.set_xticks(
@@ -97,64 +134,40 @@ def draw_curve(ax: Axes, rows: pd.DataFrame, among: pd.DataFrame | None = None, 
 
 
 def draw_post_test(ax: Axes, rows: pd.DataFrame, kind: str = "length", **style: Any) -> None:
-    pair = rows.set_index("measure").loc[[f"in_group_{kind}", f"out_group_{kind}"]]
-    style = {"color": COLOURS[0], "marker": "o", "capsize": 4, **style}
-    ax.errorbar(["in-group", "out-group"], pair["mean"], 1.96 * pair["se"].fillna(0), **style)
-    ax.set(xlabel="stranger in the post-test", ylabel=LABELS.get(kind, kind), xlim=(-0.5, 1.5))
+    pair = rows[rows["measure"].isin([f"in_group_{kind}", f"out_group_{kind}"])].sort_values("measure")
+    draw_error_bars(ax, ["in-group", "out-group"], pair, **style)
+    ax.set(xlabel="stranger in the post-test", ylabel=label_of(kind), xlim=(-0.5, 1.5))
 
 
-def plot_summary(summary: pd.DataFrame, title: str | None = None, by: Sequence[str] | None = None) -> Figure:
-    """A panel for each measure, a line for each value of `by[0]`, and a row for each value of `by[1]`."""
-    by = swept_columns(summary) if by is None else list(by)
-    measures = [name for name in dict.fromkeys(summary["measure"]) if name != "out_group_length"]
-    labels = {name: _labels(summary[name].unique().tolist()) for name in by}
-    facets = (
-        [(f"{by[1]} = {labels[by[1]][value]}", own) for value, own in summary.groupby(by[1], sort=False)]
-        if len(by) > 1
-        else [("", summary)]
-    )
-    columns = len(measures) if len(by) > 1 or len(measures) <= 4 else 3
-    values = list(dict.fromkeys(summary[by[0]])) if by else [None]
-    ordered = by and pd.api.types.is_numeric_dtype(summary[by[0]]) and len(values) > 3
-    colours = mpl.colormaps["viridis"](np.linspace(0, 0.9, len(values))) if ordered else COLOURS
-    with panels(
-        len(facets) * -(-len(measures) // columns), columns, title, sharey="col" if len(by) > 1 else False
-    ) as (figure, axes):
-        cells = [(*facet, name) for facet in facets for name in measures]
-        for ax, (heading, facet, name) in zip(axes.flat, cells, strict=False):
-            for number, value in enumerate(values):
-                rows = facet[facet[by[0]] == value] if by else facet
-                style: dict[str, Any] = {
-                    "color": colours[number % len(colours)],
-                    "label": f"{by[0]} = {labels[by[0]][value]}" if by else None,
-                }
-                if name not in set(rows["measure"]):
-                    continue
-                if name == "in_group_length":
-                    draw_post_test(ax, rows, **style)
-                else:
-                    draw_curve(
-                        ax, rows[rows["measure"] == name], summary[summary["measure"] == name], **style
-                    )
-                    ax.set_ylabel(LABELS.get(name, name.replace("_", " ")))
-            ax.set_title(heading, fontsize=11)
-        for ax in axes.flat[len(cells) :]:
-            ax.remove()
-        if by:
-            axes[0, 0].legend()
-    return figure
+def draw_switching(ax: Axes, summary: pd.DataFrame) -> None:
+    """How often a speaker's first words to a stranger are in the stranger's code, and in the other one."""
+    for side, (name, label) in enumerate(
+        (("strangers_convention", "in the stranger's code"), ("other_convention", "in the other code"))
+    ):
+        rows = summary[summary["measure"] == name]
+        x = rows["episode"] + 0.36 * (side - 0.5)
+        ax.bar(x, rows["mean"], 0.36, color=COLOURS[side], label=label)
+        draw_error_bars(ax, x, rows, color="black", marker="", linestyle="", capsize=2, linewidth=1)
+    ax.set(xlabel="episode", ylabel="first words to a stranger", ylim=(0, 1.1), yticks=np.linspace(0, 1, 6))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.legend(loc="upper left")
 
 
 def draw_heat_map(ax: Axes, rows: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
     """The mean of `rows` at each x and y. Settings with no numbers stay blank."""
-    grid = rows.pivot_table(index=y, columns=x, values="mean", dropna=False)
+    grid, se = (rows.pivot_table(index=y, columns=x, values=each, dropna=False) for each in ("mean", "se"))
     if "vmin" not in style and grid.min(axis=None) < 0:
         reach = float(grid.abs().max(axis=None))
         style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} | style
     image = ax.imshow(grid, origin="lower", aspect="auto", **style)
+    row, column = np.nonzero((grid.abs() <= Z * se.reindex_like(grid)).to_numpy())
+    if len(row):
+        size = min(30, 3000 / max(grid.shape) ** 2)
+        ax.scatter(column, row, size, color="0.55", marker="x", linewidths=min(1, size / 10))
+        ax.set_title("× does not differ from 0", fontsize=10)
     for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
         ticks = range(0, len(values), -(-len(values) // 7))
-        labels = list(_labels(values[ticks].tolist()).values())
+        labels = list(value_labels(values[ticks].tolist()).values())
         is_crowded = axis is ax.xaxis and sum(map(len, labels)) > 28
         slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if is_crowded else {}
         axis.set_ticks(list(ticks), labels, fontsize=9, **slant)
@@ -162,82 +175,14 @@ def draw_heat_map(ax: Axes, rows: pd.DataFrame, x: str, y: str, label: str, **st
     ax.figure.colorbar(image, ax=ax, label=label)
 
 
-def last_cells(summary: pd.DataFrame) -> pd.DataFrame:
-    """Each setting's last row of each measure."""
-    return summary.drop_duplicates([*swept_columns(summary), "measure"], keep="last")
-
-
-def plot_sweep(
-    summary: pd.DataFrame,
-    title: str | None = None,
-    by: Sequence[str] | None = None,
-    kind: str | None = None,
-    measures: Sequence[str] | None = None,
-) -> Figure:
-    """Curves if there are few settings; else each measure's last value over one or two parameters."""
-    if summary["mean"].isna().all():
-        raise InputError("there is nothing to plot, since no setting could be computed")
-    swept = swept_columns(summary)
-    levels = {name: summary[name].nunique() for name in swept}
-    varied = sorted((name for name in swept if levels[name] > 1), key=lambda name: -levels[name])
-    by = varied[:2] if by is None else [by] if isinstance(by, str) else list(by)
-    for name in by:
-        if name not in swept:
-            raise unknown("swept parameter", name, swept)
-    if len(by) > 2 or kind not in (None, "curves", "heatmap"):
-        raise InputError("a plot takes one or two parameters, and its kind is 'curves' or 'heatmap'")
-    others = [name for name in varied if name not in by]
-    few = all(levels[name] <= most for name, most in zip(by, MOST_CURVES, strict=False))
-    curves = kind == "curves" or not by or (kind is None and few and not others)
-    summary = summary[_wanted(summary, measures, curves) & summary["mean"].notna()]
-    final = summary if curves else last_cells(summary)
-    if others:
-        title = f"{title or ''}\nmean over {', '.join(others)}"
-        cell = [*by, "measure", *["episode", "block"] * curves]
-        final = final.groupby(cell, sort=False, as_index=False)["mean"].mean().assign(se=0.0)
-    return plot_summary(final, title, by) if curves else _plot_last_values(final, title, by)
-
-
-def _wanted(summary: pd.DataFrame, measures: Sequence[str] | None, curves: bool) -> pd.Series:
-    names = summary["measure"]
-    if measures is None:
-        # A large sweep brings only last values, where a length of 1 may be the end of a reduction.
-        means = summary["mean"].dropna()
-        single_words = np.allclose(means[names == "length"], 1) and np.allclose(
-            means[names.isin(CONTRASTS)], 0
-        )
-        return ~names.isin([*(NOT_AS_CURVES if curves else NOT_AS_MAPS), *OF_LENGTH * single_words])
-    measures = [measures] if isinstance(measures, str) else measures
-    for name in set(measures) - set(names):
-        raise unknown("measure", name, dict.fromkeys(names))
-    return names.isin(measures)
-
-
-def _plot_last_values(final: pd.DataFrame, title: str | None, by: Sequence[str]) -> Figure:
-    measures = list(dict.fromkeys(final["measure"]))
-    columns = min(3, len(measures))
-    with panels(-(-len(measures) // columns), columns, title) as (figure, axes):
-        for ax, name in zip(axes.flat, measures, strict=False):
-            rows = final[final["measure"] == name]
-            label = f"{name}, at the end"
-            if len(by) == 2:
-                draw_heat_map(ax, rows, by[0], by[1], label)
-            else:
-                rows = rows.sort_values(by[0])
-                ax.errorbar(
-                    rows[by[0]], rows["mean"], 1.96 * rows["se"].fillna(0), color=COLOURS[0], marker="."
-                )
-                ax.set(xlabel=by[0], ylabel=label)
-        for ax in axes.flat[len(measures) :]:
-            ax.remove()
-    return figure
-
-
-def _labels(values: Collection[Any]) -> dict[Any, str]:
+def value_labels(values: Collection[Any]) -> dict[Any, str]:
     """Each value as text, with as few digits as tell them apart."""
-    for digits in range(6, 18):
+    for digits in range(4, 18):
         labels = {
-            value: f"{value:.{digits}g}" if isinstance(value, float) else str(value) for value in values
+            value: f"{value:.{max(digits, 6 * value.is_integer())}g}"
+            if isinstance(value, float)
+            else str(value)
+            for value in values
         }
         if len(set(labels.values())) == len(labels):
             break

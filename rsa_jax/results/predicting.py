@@ -46,8 +46,12 @@ def predict(
 
 
 def settings_to_predict(experiment: Experiment) -> Settings:
-    if experiment.vary:
-        raise InputError("predict takes one agent, but the experiment has [vary]; set its values instead")
+    changed = [name for name in experiment.numbers() if name.startswith("changes.")]
+    for table, is_set in (("vary", experiment.vary), ("kinds", experiment.kinds), ("changes", changed)):
+        if is_set:
+            raise InputError(
+                f"predict takes one agent with fixed keys, so set {table} to {{}} and give that agent's"
+            )
     return expand(experiment)
 
 

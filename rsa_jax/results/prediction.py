@@ -14,6 +14,7 @@ from rsa_jax.experiment.settings import Settings
 from rsa_jax.results import storage
 from rsa_jax.results.columns import distinct_names, joined, setting_columns
 from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.notebook import as_html
 from rsa_jax.runner.question import Answers
 
 if TYPE_CHECKING:
@@ -105,6 +106,9 @@ class Prediction:
         style = {"float_format": "{:.3f}".format, "max_rows": SHOWN_ROWS, "max_cols": SHOWN_COLUMNS}
         return "\n\n".join(f"{heading}\n{table.to_string(**style)}" for heading, table in self._shown())
 
+    def _repr_html_(self) -> str:
+        return as_html(self.experiment.name, dict(self._shown()))
+
     def plot(self, kind: str = "tables") -> "Figure":
         """The three tables, or for the kind "tradeoff" each utterance's informativity against its cost."""
         from rsa_jax.results import prediction_plots
@@ -116,18 +120,24 @@ class Prediction:
             draw = prediction_plots.plot_over_grid if self.experiment.grid else prediction_plots.plot_tables
             return draw(tables, self.experiment.name)
         if self.experiment.grid or self.informativity is None:
-            raise InputError("the trade-off is drawn for one setting of the utility log-mean or mean-log")
+            raise InputError(
+                "the trade-off needs one setting, the per-lexicon recursion and a built-in utility"
+            )
         return prediction_plots.plot_tradeoff(
             self.informativity, self.costs, self.speaker, self.experiment.name
         )
 
-    def output_folder(self, path: str | Path, overwrite: bool, inputs: Sequence[Path] = ()) -> OutputFolder:
+    def output_folder(
+        self, path: str | Path, overwrite: bool, inputs: Sequence[Path] = (), figure: str = "png"
+    ) -> OutputFolder:
         tables = [name if self.experiment.grid else f"{name}.csv" for name in AXES]
-        names = [*tables, "diagnostics.csv", "experiment.toml", "figure.png"]
-        return OutputFolder(path, names, overwrite, inputs=[*self.experiment.source_files, *inputs])
+        names = [*tables, "diagnostics.csv", "experiment.toml"]
+        return OutputFolder(
+            path, names, overwrite, inputs=[*self.experiment.source_files, *inputs], figure=figure
+        )
 
-    def save(self, path: str | Path, overwrite: bool = False) -> Path:
-        with self.output_folder(path, overwrite) as folder:
+    def save(self, path: str | Path, overwrite: bool = False, figure: str = "png") -> Path:
+        with self.output_folder(path, overwrite, figure=figure) as folder:
             self.write(folder)
         return Path(path)
 

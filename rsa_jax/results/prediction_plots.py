@@ -9,18 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rsa_jax.errors import InputError
-from rsa_jax.results.plots import COLOURS, panels
+from rsa_jax.results.plots import COLOURS, MOST_PANELS, panels
 
 TITLES = {"literal": "Literal listener", "speaker": "Speaker", "listener": "Listener"}
 MOST_UTTERANCES, MOST_NUMBERED_CELLS = 24, 100
-MOST_PANELS, MOST_POINTS = 6, 200
+MOST_POINTS = 200
+LINES = ("-", "--", ":", "-.")
 
 
 def plot_tables(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
     """Heat maps of utterances by objects. Of many utterances, those likeliest to be said are shown."""
     speaker = tables["speaker"]
-    likeliest = speaker.max().nlargest(MOST_UTTERANCES).index
-    shown = [each for each in speaker.columns if each in likeliest]
+    shown = _largest(speaker.max(), MOST_UTTERANCES)
     if len(shown) < len(speaker.columns):
         title = f"{title}: the {len(shown)} likeliest of {len(speaker.columns):,} utterances"
     with panels(1, len(tables), title, height=max(3.7, 1.8 + 0.22 * len(shown))) as (figure, axes):
@@ -56,37 +56,56 @@ def plot_over_grid(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
     """Chances against the parameter with most values, for the targets and utterances where they vary most."""
     index = tables["speaker"].index
     sizes = {name: len(level) for name, level in zip(index.names[:-1], index.levels, strict=False)}
-    parameter = max(sizes, key=lambda name: sizes[name])
-    if others := [name for name in sizes if name != parameter and sizes[name] > 1]:
-        title = f"{title}\nmean over {', '.join(others)}"
-    means = {name: _means_along(tables[name], parameter) for name in ("speaker", "listener")}
+    parameter, *others = sorted(sizes, key=lambda name: -sizes[name])
+    # A second parameter with few values gets a kind of line for each.
+    lined = [name for name in others if 1 < sizes[name] <= len(LINES)][:1]
+    if averaged := [name for name in others if sizes[name] > 1 and name not in lined]:
+        title = f"{title}\nmean over {', '.join(averaged)}"
+    means = {name: _means_along(tables[name], parameter, lined) for name in ("speaker", "listener")}
     if means["speaker"].isna().all(axis=None):
         raise InputError("there is nothing to plot, since no setting could be computed")
-    columns = min(MOST_PANELS // 2, *(each.index.get_level_values(0).nunique() for each in means.values()))
+    spreads = {
+        name: each.groupby(level=0, sort=False).std(ddof=0).max(axis=1) for name, each in means.items()
+    }
+    columns = min(MOST_PANELS // 2, max(map(len, spreads.values())))
     with panels(2, columns, title, sharey=True) as (figure, axes):
         for row, (name, table) in zip(axes, means.items(), strict=True):
-            spreads = table.groupby(level=0, sort=False).std(ddof=0).max(axis="columns")
-            for ax, given in zip(row, spreads.nlargest(columns).index, strict=True):
-                own = table.loc[given].sort_index()
-                shown = own.columns[own.columns.isin(own.max().nlargest(len(COLOURS)).index)]
-                for colour, option in zip(COLOURS, shown, strict=False):
-                    if own[option].max() > 0:
-                        # Matplotlib leaves labels that start with _ out of a legend.
-                        style = {"color": colour, "label": f" {option}", "marker": "o" * (len(own) <= 12)}
-                        ax.plot(own.index, own[option], **style)
+            shown = _largest(spreads[name], columns)
+            for ax, given in zip(row, shown, strict=False):
+                _draw_along(ax, table.loc[given], lined)
                 ax.set(xlabel=parameter, ylim=(-0.03, 1.03))
                 ax.set_title(f"{TITLES[name]}, given {given}", fontsize=11)
-                ax.legend()
+            for ax in row[len(shown) :]:
+                ax.remove()
             row[0].set_ylabel("chance")
     return figure
 
 
-def _means_along(table: pd.DataFrame, parameter: str) -> pd.DataFrame:
+def _largest(values: pd.Series, count: int) -> pd.Index:
+    """Their labels, in their own order."""
+    return values.index[values.index.isin(values.nlargest(count).index)]
+
+
+def _draw_along(ax: Axes, table: pd.DataFrame, lined: list[str]) -> None:
+    parts = [own.droplevel(lined) for _, own in table.groupby(level=lined[0])] if lined else [table]
+    for colour, option in zip(COLOURS, _largest(table.max(), len(COLOURS)), strict=False):
+        for line, own in zip(LINES, parts if table[option].max() > 0 else (), strict=False):
+            # Matplotlib leaves labels that start with _ out of a legend.
+            label = f" {option}" if line == LINES[0] else None
+            ax.plot(own[option].sort_index(), line, color=colour, label=label, marker="o" * (len(own) <= 5))
+    for line, value in zip(
+        LINES, sorted(set(table.index.get_level_values(lined[0]))) if lined else (), strict=False
+    ):
+        ax.plot([], line, color="0.4", label=f" {lined[0]} = {value}")
+    ax.legend()
+
+
+def _means_along(table: pd.DataFrame, parameter: str, lined: list[str]) -> pd.DataFrame:
     """By row name and value of the parameter, which is thinned to as many values as a figure can show."""
     level = table.index.names.index(parameter)
     step = -(-len(table.index.levels[level]) // MOST_POINTS)
     kept = table[table.index.codes[level] % step == 0] if step > 1 else table
-    return kept.groupby(level=[table.index.nlevels - 1, level], sort=False).mean()
+    return kept.groupby(level=[table.index.names[-1], parameter, *lined], sort=False).mean()
 
 
 def plot_tradeoff(informativity: pd.DataFrame, costs: pd.Series, speaker: pd.DataFrame, title: str) -> Figure:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,13 +14,16 @@ from pydantic import ValidationError
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import read_toml
 from rsa_jax.experiment.schema import Experiment
+from rsa_jax.registry import MEASURES
 from rsa_jax.results import format_1, storage
 from rsa_jax.results.columns import distinct_names
 from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.notebook import as_html
 from rsa_jax.results.stored import StoredTables, is_simulation, stored_files
-from rsa_jax.results.summary import CONTRASTS, summarize, utterance_chances
+from rsa_jax.results.summary import CONTRASTS, summarize, swept_columns, utterance_chances
 
 if TYPE_CHECKING:
+    import xarray
     from matplotlib.figure import Figure
 
 HOW_TO_KEEP = {
@@ -63,6 +67,9 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result: {self.title}{f', reused from {self.path}' if self.reused else ''}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self.title, {"": self.summary})
 
     def __getstate__(self) -> bytes:
         # The experiment may hold users' closures, which only cloudpickle can store.
@@ -132,14 +139,67 @@ class Result:
         measures: str | Sequence[str] | None = None,
         by: str | Sequence[str] | None = None,
         kind: str | None = None,
+        *,
+        people: Any = None,
+        episode: int | None = None,
+        block: int | None = None,
     ) -> "Figure":
-        """Means with 95% intervals. A sweep is drawn `by` one or two parameters, as curves or heatmap."""
-        from rsa_jax.results.plots import plot_sweep
+        """Means with 95% intervals.
 
+        A sweep is drawn `by` one or two parameters. Its `kind` is "curves" over time, or the values at one
+        `episode` and `block` against a "parameter" or as a "heatmap". `people` is anything that
+        `analyze` reads or returns, to be drawn on the same axes.
+        """
+        from rsa_jax.results.summary_plots import plot_beside_people, plot_sweep
+
+        if people is not None:
+            if (by, kind, episode, block) != (None,) * 4:
+                raise InputError("a figure with people shows curves, and takes no by, kind, episode or block")
+            return plot_beside_people(
+                self.summary, summary_of_people(people, self.experiment), self.title, measures
+            )
         if by is not None:
             columns = dict(zip(self.experiment.grid, self.summary, strict=False))
             by = [columns.get(name, name) for name in ([by] if isinstance(by, str) else by)]
-        return plot_sweep(self.summary, self.title, by, kind, measures)
+        return plot_sweep(self.summary, self.title, by, kind, measures, episode, block)
+
+    def plot_run(self, run: int = 1, agents: Sequence[Any] | None = None) -> "Figure":
+        """Who said what in one run, the responses, and each agent's belief about each word over time.
+
+        Beliefs that were not recorded are found by replaying the run, which runs any code that it names.
+        """
+        from rsa_jax.results.run_plot import plot_run
+
+        experiment = self.experiment
+        if experiment.grid:
+            raise InputError("plot_run takes one setting, but this result is a sweep")
+        trials, beliefs = self._rows_of_run("trials", run).query("phase == 'game'"), None
+        if "beliefs" in self.source.names:
+            beliefs = self._rows_of_run("beliefs", run)
+        elif experiment.agent == "rsa":
+            if experiment.vary:
+                raise InputError('with [vary], plot_run needs the experiment to have record = ["beliefs"]')
+            from rsa_jax.fitting.beliefs import replayed_beliefs
+
+            beliefs = replayed_beliefs(experiment, trials)
+        return plot_run(trials, beliefs, f"{experiment.name}, run {run}", agents)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """The summary's `mean`, `se` and `n`, by each swept name, the measure, episode and block."""
+        if find_spec("xarray") is None:
+            raise InputError("to_xarray needs xarray; install rsa_jax with its `xarray` extra")
+        axes = [*swept_columns(self.summary), "measure", "episode", "block"]
+        # Not every version of xarray takes pandas' own type of text.
+        table = self.summary.astype(
+            {name: object for name in axes if self.summary[name].dtype.kind not in "fib"}
+        )
+        return table.set_index(axes)[["mean", "se", "n"]].to_xarray()
+
+    def _rows_of_run(self, table: str, run: int) -> pd.DataFrame:
+        for part in self._parts(table):
+            if len(rows := part[part["run"] == run]):
+                return rows
+        raise InputError(f"there is no run {run!r}; runs count from 1 to {self.experiment.runs:,}")
 
     def plot_network(self, run: int = 1, target: str | None = None) -> "Figure":
         """One run's agents and meetings over time, coloured by each agent's latest utterance for `target`."""
@@ -149,9 +209,9 @@ class Result:
             raise InputError("plot_network takes one setting, but this result is a sweep")
         return plot_network(self.trials, run, target)
 
-    def save(self, path: str | Path, overwrite: bool = False) -> Path:
+    def save(self, path: str | Path, overwrite: bool = False, figure: str = "png") -> Path:
         names = [*storage.RESULT_FILES, *self.source.saved]
-        with OutputFolder(path, names, overwrite, inputs=self.source.files) as folder:
+        with OutputFolder(path, names, overwrite, inputs=self.source.files, figure=figure) as folder:
             with storage.background_writer(folder) as write_part:
                 for name in self.source.saved:
                     for number, part in enumerate(self._parts(name)):
@@ -192,6 +252,19 @@ class Result:
             raise InputError(f"this result has no {name}, since no setting could be computed")
         table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
         return table.astype({"measure": "category"}) if name == "runs" else table
+
+
+def summary_of_people(people: Any, experiment: Experiment) -> pd.DataFrame:
+    """Of anything that `analyze` reads or returns, with the experiment's built-in measures."""
+    if isinstance(people, pd.DataFrame) and {"measure", "episode", "block", "mean", "se"} <= set(people):
+        return people
+    if hasattr(people, "summary"):
+        return people.summary
+    from rsa_jax.corpora.analysis import analyze
+
+    return analyze(
+        people, measures=[each for each in experiment.measures if each in MEASURES], permutations=0
+    ).summary
 
 
 def open_result(path: str | Path) -> Result:

@@ -71,12 +71,17 @@ def saved_tables(experiment: Experiment, trials: bool, runs: bool) -> list[str]:
 
 
 def result_in(
-    folder: OutputFolder, job: Job, saved: list[str], scheduler: Any, progress: bool | None
+    folder: OutputFolder,
+    job: Job,
+    saved: list[str],
+    scheduler: Any,
+    progress: bool | None,
+    people: pd.DataFrame | None = None,
 ) -> Result:
     """The job's result in its folder, played unless it is certainly there already."""
     reused = can_reuse(job, folder)
     if not reused:
-        play_into(folder, job, saved, scheduler, progress)
+        play_into(folder, job, saved, scheduler, progress, people)
     result = open_result(folder.path)
     result.reused = reused
     return result

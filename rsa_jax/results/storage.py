@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 #: The key of an experiment.toml's provenance that identifies the command which wrote its folder.
 FINGERPRINT = "fingerprint"
-#: The files that every simulation writes.
-RESULT_FILES = ("summary.csv", "diagnostics.csv", "experiment.toml", "figure.png")
+#: The files that every simulation writes, besides its figure.
+RESULT_FILES = ("summary.csv", "diagnostics.csv", "experiment.toml")
 #: At most this many parts wait in memory to be written.
 MOST_WAITING = 4
 
@@ -88,8 +88,12 @@ def write_table(folder: OutputFolder, name: str, table: pd.DataFrame) -> None:
 def write_figure(folder: OutputFolder, figure: "Figure") -> None:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    # `savefig` would go through every artist twice.
-    folder.write("figure.png", FigureCanvasAgg(figure).print_png)
+    kind = folder.figure_name.removeprefix("figure.")
+    if kind == "png":  # `savefig` would go through every artist twice.
+        folder.write(folder.figure_name, FigureCanvasAgg(figure).print_png)
+    else:  # Without a date, the same command gives the same bytes.
+        undated = {"CreationDate" if kind == "pdf" else "Date": None}
+        folder.write(folder.figure_name, lambda path: figure.savefig(path, format=kind, metadata=undated))
 
 
 def write_experiment(folder: OutputFolder, experiment: Experiment, versions: Mapping[str, Any]) -> None:
@@ -98,10 +102,13 @@ def write_experiment(folder: OutputFolder, experiment: Experiment, versions: Map
 
 
 def write_overview(
-    folder: OutputFolder, experiment: Experiment, pages: Iterable[tuple[pd.DataFrame, pd.DataFrame]]
+    folder: OutputFolder,
+    experiment: Experiment,
+    pages: Iterable[tuple[pd.DataFrame, pd.DataFrame]],
+    people: pd.DataFrame | None = None,
 ) -> None:
-    """Write the summary and diagnostics page by page, and then their figure."""
-    from rsa_jax.results.plots import MOST_CURVES, last_cells, plot_sweep
+    """Write the summary and diagnostics page by page, and then their figure, with any `people`'s summary."""
+    from rsa_jax.results.summary_plots import MOST_CURVES, last_cells, plot_beside_people, plot_sweep
 
     shown = []
     with (
@@ -118,4 +125,9 @@ def write_overview(
             shown.append(last_cells(summary).drop(columns=["n", "status"]) if many else summary)
     rows = pd.concat(shown)
     if rows["mean"].notna().any():
-        write_figure(folder, plot_sweep(rows, title(experiment)))
+        write_figure(
+            folder,
+            plot_sweep(rows, title(experiment))
+            if people is None
+            else plot_beside_people(rows, people, title(experiment)),
+        )

@@ -71,7 +71,7 @@ def stored_files(folder: Path) -> tuple[FileRecord, ...]:
         return _files_as_found(folder)
     if not manifest.finished:
         raise _no_result(folder, unfinished=True)
-    records = tuple(record for record in manifest.files if record.name != "figure.png")
+    records = tuple(record for record in manifest.files if not record.name.startswith("figure."))
     for record in records:
         file = folder / record.name
         if not file.is_file():

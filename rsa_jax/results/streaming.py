@@ -26,11 +26,20 @@ from rsa_jax.runner.shards import Computed, Shard, compute
 from rsa_jax.versions import source_checksum
 
 
-def job_folder(job: Job, saved: list[str], path: str | Path, overwrite: bool) -> OutputFolder:
+def job_folder(
+    job: Job,
+    saved: list[str],
+    path: str | Path,
+    overwrite: bool,
+    figure: str = "png",
+    people: pd.DataFrame | None = None,
+) -> OutputFolder:
     """The job's folder, with a fingerprint of all that we can know to change its files."""
     parts = [
         to_toml(job.experiment, storage.provenance()),
         saved,
+        figure,
+        None if people is None else people.to_csv(),
         source_checksum(),
         job.code_checksums,
         jax.threefry_partitionable.value,
@@ -38,7 +47,7 @@ def job_folder(job: Job, saved: list[str], path: str | Path, overwrite: bool) ->
     ]
     fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
     return OutputFolder(
-        path, [*storage.RESULT_FILES, *saved], overwrite, fingerprint, job.experiment.source_files
+        path, [*storage.RESULT_FILES, *saved], overwrite, fingerprint, job.experiment.source_files, figure
     )
 
 
@@ -51,14 +60,19 @@ def can_reuse(job: Job, folder: OutputFolder) -> bool:
 
 
 def play_into(
-    folder: OutputFolder, job: Job, saved: list[str], scheduler: Any, progress: bool | None
+    folder: OutputFolder,
+    job: Job,
+    saved: list[str],
+    scheduler: Any,
+    progress: bool | None,
+    people: pd.DataFrame | None,
 ) -> None:
     with folder:
         _check_disk(job, saved, folder)
         with working(job, scheduler, progress) as (executor, advance):
             done = _finished_shards(job, saved, folder, executor)
             pages = _pages(job, saved, folder, done, executor, advance)
-            storage.write_overview(folder, job.experiment, pages)
+            storage.write_overview(folder, job.experiment, pages, people)
         storage.write_experiment(folder, job.experiment, storage.provenance())
         if job.user_code.functions and not folder.overwrite:
             _refuse_other_numbers(folder)

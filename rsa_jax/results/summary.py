@@ -1,7 +1,10 @@
 """Means and standard errors of a table of trials, whether agents or people played them."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import unknown
@@ -9,6 +12,50 @@ from rsa_jax.measures.sums import standard_error
 
 TRIAL_MEASURES = {"length": "length", "accuracy": "correct"}
 CONTRASTS = ("reduction", "jump", "generalisation", "out_minus_in")
+OF_LENGTH = ("length", "in_group_length", "out_group_length", *CONTRASTS)
+#: These are shown at an episode's first block, before the partner has been heard.
+AT_FIRST_BLOCK = (
+    *("own_convention_within", "their_convention_across", "own_convention_across"),
+    *("strangers_convention", "other_convention", "switching"),
+)
+#: What the command says of a measure.
+MEANINGS = {
+    "reduction": "length in an episode's first block minus its last",
+    "jump": "length with a new partner minus the last block before",
+    "generalisation": "length with the first partner minus with this one, in first blocks",
+    "out_minus_in": "length to an out-group stranger minus to an in-group one",
+    "in_group_length": "words to a stranger of the agent's own community",
+    "out_group_length": "words to a stranger of another community",
+    "in_group_accuracy": "a naive listener's accuracy on the in-group descriptions",
+    "out_group_accuracy": "the same on the out-group ones",
+    "strangers_convention": "first words to a stranger that are in the stranger's code",
+    "other_convention": "those that are in another community's code",
+    "switching": "the first of these shares minus the second",
+    "vocabulary": "distinct utterances of a pair in a block",
+    "listener_messages": "requests for more in a trial",
+}
+SHARES = re.compile(
+    r"(\w+_group_)?accuracy|alignment_\w+|\w+_convention(_\w+)?|commonest_share|consensus|overlap|membership"
+)
+
+
+def measure_range(name: str) -> tuple[float, float]:
+    """The least and the greatest value of a built-in measure."""
+    if SHARES.fullmatch(name):
+        return 0, 1
+    if name in ("length", "in_group_length", "out_group_length", "vocabulary", "conventions"):
+        return 1, math.inf
+    return {"switching": (-1, 1), "listener_messages": (0, math.inf)}.get(name, (-math.inf, math.inf))
+
+
+def swept_columns(summary: pd.DataFrame) -> list[str]:
+    return list(summary.columns[: list(summary.columns).index("measure")])
+
+
+def has_single_words(summary: pd.DataFrame) -> bool:
+    """A large sweep brings only last values, where a length of 1 may be the end of a reduction."""
+    means, names = summary["mean"].dropna(), summary["measure"]
+    return np.allclose(means[names == "length"], 1) and np.allclose(means[names.isin(CONTRASTS)], 0)
 
 
 def summarize(

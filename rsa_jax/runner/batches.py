@@ -134,9 +134,9 @@ def _run_axes(script: Script) -> PyTree:
     """For `vmap`: 0 for the parts of a script that have runs on a first axis, and else None."""
 
     def axis(array: PyTree) -> PyTree:
-        return 0 if np.ndim(array) == 4 else None
+        return 0 if np.ndim(array) >= 4 else None
 
-    return Script(axis(script.pairs), None, 0, ScriptedTrials(*map(axis, script.trials)))  # type: ignore[arg-type]
+    return Script(axis(script.pairs), None, 0, ScriptedTrials(*map(axis, script.trials)), None, 0)  # type: ignore[arg-type]
 
 
 def _of_runs(script: Script, by_run: PyTree, index: ArrayLike) -> Script:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
 from rsa_jax.game.opening import Opening
 from rsa_jax.game.run import Run
@@ -74,11 +74,21 @@ class SettingRuns:
         shape = len(runs), structure.society.episodes, structure.pairs_per_episode, structure.schedule.trials
         # Open entries in place of no arrays, so that playing and replaying share their kernel.
         utterance = response = np.full(shape, OPEN, np.int16)
+        repairs = (
+            np.full((*shape, structure.schedule.repairs), OPEN, np.int16)
+            if structure.schedule.repairs
+            else None
+        )
         if choices is not None:
-            made = choices.trials.utterance, choices.trials.response
-            utterance, response = (np.moveaxis(np.asarray(each)[..., 0, :], -1, 0) for each in made)
+            made = _runs_first(choices.trials)
+            utterance, response, repairs = (
+                made.utterance,
+                made.response,
+                made.repairs and made.repairs.utterances,
+            )
         script = structure.script(np.array(runs))
-        script = script._replace(trials=script.trials._replace(utterance=utterance, response=response))
+        trials = script.trials._replace(utterance=utterance, response=response, repairs=repairs)
+        script = script._replace(trials=trials)
         calls = call_shape(self.plan, 1, self.width, self.devices)
         return play_runs(self.plan, self.numbers, script, runs, calls, self.devices, self._opening, progress)
 
@@ -199,9 +209,7 @@ def expected_curves(
     structure: Structure, played: Run, mask: Bool[np.ndarray, "run episode pair trial"]
 ) -> Float[np.ndarray, "pair measure stretch"]:
     """Each pair's expected length and accuracy over time, scaled so that the pairs' mean is the curve."""
-    trials, after = jax.tree.map(
-        lambda each: np.moveaxis(each[..., 0, :], -1, 0), (played.trials, played.post_test)
-    )
+    trials, after = _runs_first((played.trials, played.post_test))
     schedule, lengths = structure.schedule, structure.world.lengths
     correct = np.take_along_axis(trials.listening, trials.target[..., None], axis=-1)[..., 0]
 
@@ -211,7 +219,8 @@ def expected_curves(
         return by_block.swapaxes(1, 2).reshape(len(mask) * mask.shape[2], -1)
 
     counts = np.maximum(pooled(np.ones(1)).mean(axis=0), 1e-9)
-    curves = np.stack([pooled(trials.speaking @ lengths), pooled(correct)], axis=1) / counts
+    length = trials.speaking @ lengths + (trials.repairs.expected_length if trials.repairs else 0)
+    curves = np.stack([pooled(length), pooled(correct)], axis=1) / counts
     if after is None:
         return curves
     described = np.stack([after.speaking @ lengths, after.expected_accuracy], axis=2).mean(axis=-1)
@@ -225,6 +234,11 @@ def _stretches(count: int) -> np.ndarray:
     """Where the stretches of time start. Later ones are longer, so that long games have few of them."""
     starts = np.array([0, 1, 2, 3, *2 ** np.arange(2, 21)])
     return starts[starts < count]
+
+
+def _runs_first(arrays: PyTree) -> PyTree:
+    """Of the one setting."""
+    return jax.tree.map(lambda each: np.moveaxis(each[..., 0, :], -1, 0), arrays)
 
 
 def _sliced(played: Run, runs: range) -> Run:

@@ -9,9 +9,10 @@ from jaxtyping import PyTree
 
 from rsa_jax.experiment.world import World
 from rsa_jax.game.post_test import PostTest
+from rsa_jax.game.repair import added_words
 from rsa_jax.game.run import Run
 from rsa_jax.game.script import Script
-from rsa_jax.measures.games import ByTrial, Descriptions, FinishedGames, TrialArrays
+from rsa_jax.measures.games import MISSING, ByTrial, Descriptions, FinishedGames, TrialArrays
 from rsa_jax.runner.structure import Structure
 
 AUDIENCES = ("in_group", "out_group")
@@ -56,11 +57,21 @@ def as_games(
         for name, values in numbers.items()
     }
     world, membership = structure.world, np.array(structure.society.membership)
-    trials = TrialArrays(**jax.tree.map(lambda array: runs_first(in_blocks(array)), played.trials)._asdict())
+    recorded = jax.tree.map(lambda array: runs_first(in_blocks(array)), played.trials)
+    trials = TrialArrays(**recorded._asdict() | {"repairs": recorded.repairs and recorded.repairs.utterances})
     post_test = jax.tree.map(runs_first, played.post_test)
     side, seats = in_blocks(side)[None], pairs[:, :, :, None, None]
     speaker, listener = (np.where(side == each, seats[..., 0], seats[..., 1]) for each in (0, 1))
-    measured = {}
+    measured, length = {}, _lengths(world, trials.utterance)
+    if trials.repairs is not None:
+        measured["listener_messages"] = (trials.repairs >= 0).sum(axis=-1).astype(np.float32)
+        length += added_words(world, trials.repairs)
+    generation, society = None, structure.society
+    if script.generation is not None or not society.is_closed:
+        generation = (
+            np.zeros((1, 1, 1), int) if script.generation is None else for_each_setting(script.generation)
+        )
+        generation = np.where(society.present(np.arange(society.episodes)), generation, MISSING)
     if trials.membership is not None:
         # The chance that the two players give to their partner's true community.
         true = np.take(membership, seats[..., ::-1, None], mode="clip")
@@ -68,7 +79,7 @@ def as_games(
     return SimulatedGames(
         trials=trials,
         played=happened,
-        length=_lengths(world, trials.utterance),
+        length=length,
         correct=trials.response == trials.target,
         speaker=np.broadcast_to(speaker, trials.target.shape),
         listener=np.broadcast_to(listener, trials.target.shape),
@@ -76,9 +87,12 @@ def as_games(
         communities=structure.society.communities,
         membership=membership[None],
         contains=world.contains,
-        audiences={} if post_test is None else _audiences(world, post_test),
+        audiences={}
+        if post_test is None
+        else _audiences(world, post_test, society.present(society.episodes - 1)),
         params=params | {name: for_each_setting(values) for name, values in script.agent_params.items()},
         measured=measured,
+        generation=generation,
         world=world,
         side=side,
         post_test=post_test,
@@ -89,10 +103,10 @@ def expected_length(world: World, post_test: PostTest) -> np.ndarray:
     return (np.asarray(post_test.speaking) * world.lengths).sum(axis=-1)
 
 
-def _audiences(world: World, post_test: PostTest) -> dict[str, Descriptions]:
+def _audiences(world: World, post_test: PostTest, present: np.ndarray) -> dict[str, Descriptions]:
     expected = expected_length(world, post_test), np.asarray(post_test.expected_accuracy)
     return {
-        name: Descriptions(*(each[:, :, audience].reshape(len(each), -1) for each in expected))
+        name: Descriptions(*(each[:, present, audience].reshape(len(each), -1) for each in expected))
         for audience, name in enumerate(AUDIENCES)
     }
 

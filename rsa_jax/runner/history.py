@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.society import AND, correlations
 from rsa_jax.experiment.world import World, index_of
 from rsa_jax.game.script import Script, ScriptedTrials, TrialRows, script_from_trials
 from rsa_jax.inference.engine import HIDDEN, Meeting, MemoryShape
@@ -43,14 +44,15 @@ def script_history(structure: Structure, question: Question) -> ScriptedHistory:
 
     stated: dict[Any, Any] = {}
     mentions = [*((row.get("partner"), row.get("community")) for row in rows), (partner, question.community)]
-    for who, where in mentions:
+    for who, given in mentions:
+        where = _group(given, structure)
         if where is not None and stated.setdefault(who, where) != where:
             raise InputError(f"partner {who!r} is in both community {stated[who]!r} and {where!r}")
-    names, shares = _communities(rows, stated, structure)
+    groups, shares = _communities(rows, stated, structure)
 
     def community_of(who: Any) -> int:
-        where = stated.get(who, names[0])
-        return HIDDEN if where == UNKNOWN else names.index(where)
+        where = stated.get(who, groups[0])
+        return HIDDEN if where == UNKNOWN else groups.index(where)
 
     script, episodes, trials = None, 1, 1
     if rows:
@@ -62,8 +64,27 @@ def script_history(structure: Structure, question: Question) -> ScriptedHistory:
     slot = met.index(partner) if partner in met else episodes
     meeting = Meeting(*np.array([episodes, slot, community_of(partner)], np.int32))
     hidden = UNKNOWN in stated.values()
-    memory_shape = MemoryShape(episodes, trials, shares, revisits=True, strangers=True, hidden=hidden)
+    memory_shape = MemoryShape(
+        episodes,
+        trials,
+        shares,
+        revisits=True,
+        strangers=True,
+        hidden=hidden,
+        correlations=correlations(groups),
+    )
+    names = [group[0] if len(group) == 1 else AND.join(group) for group in groups]
     return ScriptedHistory(structure.for_known_trials(world, memory_shape), script, meeting, names)
+
+
+def _group(given: Any, structure: Structure) -> Any:
+    """A partner's communities as a tuple, from one name, a list, or names joined by +."""
+    if given is None or (isinstance(given, str) and given == UNKNOWN):
+        return given
+    if isinstance(given, str) and (given,) not in structure.society.groups and all(given.split(AND)):
+        given = given.split(AND)
+    names = list(given) if isinstance(given, list | tuple | set | np.ndarray) else [given]
+    return tuple(names) if len(names) == 1 else tuple(sorted(set(map(str, names))))
 
 
 def _context(world: World, context: str | Iterable[str] | None) -> tuple[int, ...]:
@@ -76,11 +97,13 @@ def _read_row(place: str, given: Mapping[str, Any], structure: Structure) -> dic
         for name in given.keys() - set(FIELDS):
             if difflib.get_close_matches(str(name).lower(), set(FIELDS) - given.keys(), cutoff=0.85):
                 raise unknown("field", name, FIELDS)
+        if "repair_1" in given:
+            raise InputError("predict cannot follow a trial in which the speaker added utterances")
         if "role" not in given:
             raise InputError("role is missing")
         spoke = bool(index_of("role", str(given["role"]).lower(), ("listener", "speaker")))
         needed = ["response"] * experiment.feedback if spoke else [experiment.learn_from]
-        if experiment.agent != "rsa" or experiment.likelihood:
+        if experiment.agent != "rsa" or experiment.likelihood or experiment.rule_state:
             needed = ["target", "response"]
         for name in ("utterance", *needed):
             if name not in given:
@@ -119,15 +142,13 @@ def _script(rows: list[dict[str, Any]], met: list[Any], world: World) -> tuple[n
 def _communities(
     rows: list[dict[str, Any]], stated: dict[Any, Any], structure: Structure
 ) -> tuple[list[Any], tuple[float, ...]]:
-    """The communities' names, the agent's own first, and their shares."""
+    """The sets of communities, the agent's own first, and their shares."""
     society = structure.society
     named = [where for where in dict.fromkeys(stated.values()) if where != UNKNOWN]
     unlabelled = not rows or any(row.get("partner") not in stated for row in rows)
-    if len(society.communities) > 1 and set(named) <= set(society.communities):
-        names = list(dict.fromkeys([*society.communities[:unlabelled], *named, *society.communities]))
-        return names, tuple(
-            structure.memory_shape.communities[society.communities.index(name)] for name in names
-        )
-    names = list(dict.fromkeys([*society.communities[:unlabelled], *named])) or [society.communities[0]]
-    names += ["other"] * (len(names) == 1 and UNKNOWN in stated.values())
+    if len(society.groups) > 1 and set(named) <= set(society.groups):
+        names = list(dict.fromkeys([*society.groups[:unlabelled], *named, *society.groups]))
+        return names, tuple(structure.memory_shape.communities[society.groups.index(name)] for name in names)
+    names = list(dict.fromkeys([*society.groups[:unlabelled], *named])) or [society.groups[0]]
+    names += [("other",)] * (len(names) == 1 and UNKNOWN in stated.values())
     return names, (1 / len(names),) * len(names)

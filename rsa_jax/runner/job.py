@@ -20,7 +20,8 @@ from rsa_jax.runner.batches import batch_multiple, power_of_two_within
 from rsa_jax.runner.checked_runs import choose_effort
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.effort import is_automatic
-from rsa_jax.runner.plan import WORK_PER_SECOND, Plan, make_plans
+from rsa_jax.runner.kinds import make_plans
+from rsa_jax.runner.plan import WORK_PER_SECOND, Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.shards import Driver, Shard
 from rsa_jax.runner.structure import Structure
@@ -67,7 +68,12 @@ class Job:
     @property
     def code_checksums(self) -> list[str]:
         """Of the users' files, and of what their traced functions compute."""
-        pieces = [getattr(each.experiment, name) for each in self.structures for name in FUNCTION_KEYS]
+        pieces = [
+            getattr(each, name)
+            for own in self.structures
+            for each in own.experiments
+            for name in FUNCTION_KEYS
+        ]
         return [
             self.user_code.checksum,
             *(each.checksum for each in pieces if isinstance(each, TracedFunction)),
@@ -113,6 +119,9 @@ class Job:
         game, structure = plan.game, plan.structure
         relabels = isinstance(plan.agent, Reasoner) and plan.agent.symmetries
         plain = not (game.memory_shape.remembers or game.record or structure.design or relabels)
+        plain = plain and not (
+            game.schedule.repairs or game.periods.changes or structure.experiment.rule_state
+        )
         if not (plain and _has_states(plan) and len(structure.society.agents) == 2):
             return Driver.LOOP
         # Dyads soon part ways if the order of their trials matters, or if there is much that can happen.
@@ -123,7 +132,8 @@ class Job:
 
 def _has_states(plan: Plan) -> bool:
     """Whether beliefs are exact, and depend on nothing but counts of observations."""
-    return isinstance(plan.engine, SharedLexicons) and not plan.effort and plan.sharing is Sharing.EVERYONE
+    counts = isinstance(plan.agent, Reasoner) and isinstance(plan.engine, SharedLexicons)
+    return counts and not plan.effort and plan.sharing is Sharing.EVERYONE
 
 
 def _state_floats(plan: Plan) -> int:

@@ -63,6 +63,8 @@ def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | 
     structure, experiment, engine = plan.structure, plan.structure.experiment, plan.engine
     if not (engine and engine.uses_opening) or engine.theory.marginal or structure.outcomes > MOST_OUTCOMES:
         return None
+    if experiment.kinds or structure.schedule.repairs or structure.periods.changes:
+        return None
     # One table's noise is the same for everyone, so it needs to know which ties are exact.
     symmetries = structure.prior.symmetries(structure.world, biased=bool(params["bias"]))
     fixed_trials = structure.design and structure.design.trials.played is not None

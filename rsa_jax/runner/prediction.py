@@ -23,11 +23,13 @@ from rsa_jax.game.script import Script
 from rsa_jax.game.state_table import in_calls
 from rsa_jax.inference.engine import Engine, Meeting, Pooling
 from rsa_jax.model.meanings import Params
+from rsa_jax.model.rules import with_lapse
 from rsa_jax.registry import ENGINES
 from rsa_jax.runner.devices import Devices, in_float32, in_float64
 from rsa_jax.runner.effort import DEGENERATE_ESS, Checked, check_effort, is_automatic
 from rsa_jax.runner.history import ScriptedHistory, script_history
-from rsa_jax.runner.plan import Numbers, Plan, make_plans
+from rsa_jax.runner.kinds import make_plans
+from rsa_jax.runner.plan import Numbers, Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.question import AgentTables, Answers, Question
 from rsa_jax.runner.structure import Structure
@@ -144,7 +146,14 @@ def _checked(history: ScriptedHistory, numbers: Numbers) -> Checked[Found]:
 def _game(history: ScriptedHistory, plan: Plan) -> Game:
     structure = history.structure
     feedback = structure.experiment.feedback
-    return Game(plan.agent, structure.schedule, structure.memory_shape, feedback=feedback, one_observer=True)
+    return Game(
+        plan.agent,
+        structure.schedule,
+        structure.memory_shape,
+        feedback=feedback,
+        one_observer=True,
+        lapses=plan.lapses,
+    )
 
 
 def _think_side_by_side(
@@ -168,8 +177,10 @@ def _think(
         speak, listen = (
             partial(each, precomputed, state, context=context) for each in (agent.speak, agent.listen)
         )
+        lapse = params["lapse"] if game.lapses else None
         tables = AgentTables(
-            jax.nn.softmax(jax.vmap(speak)(targets)), jax.nn.softmax(jax.vmap(listen)(utterances))
+            with_lapse(jax.nn.softmax(jax.vmap(speak)(targets)), lapse, True),
+            with_lapse(jax.nn.softmax(jax.vmap(listen)(utterances)), lapse, world.in_context[0]),
         )
         if isinstance(agent, Reasoner):
             tables = tables._replace(

@@ -42,6 +42,11 @@ FAULTS = {
 
 def try_user_code(structure: Structure, check_values: bool) -> None:
     """Without `check_values`, faults that other numbers might not have are let through."""
+    for each in (structure, *map(structure.as_kind, structure.kind_experiments)):
+        _try_one_kind(each, check_values)
+
+
+def _try_one_kind(structure: Structure, check_values: bool) -> None:
     experiment, world = structure.experiment, structure.world
     if isinstance(experiment.agent, TracedFunction):
         find_faults = compiled(_agent_faults, experiment.agent, world)
@@ -87,6 +92,7 @@ def _theory_faults(theory: Theory, sites: Sites, params: Params) -> dict[str, Ar
         alpha=alpha,
         cost=cost,
         community=jnp.int32(0),
+        state=theory.rule_state and theory.rule_state(world, params).start(keys[0]),
     )
     pieces: dict[str, Callable[..., Array]] = {
         "meanings": theory.meaning,

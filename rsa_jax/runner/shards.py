@@ -112,6 +112,8 @@ def _broken(games: SimulatedGames) -> np.ndarray:
     broken = ((np.minimum(games.trials.utterance, games.trials.response) < 0) & games.played).any(
         axis=(1, 2, 3, 4)
     )
+    if games.trials.repairs is not None:
+        broken |= ((games.trials.repairs == -1).any(axis=-1) & games.played).any(axis=(1, 2, 3, 4))
     if games.post_test is not None:
         broken |= np.isnan(games.post_test.expected_accuracy).any(axis=(1, 2, 3))
     return broken

@@ -10,10 +10,13 @@ import numpy as np
 
 from rsa_jax.errors import blaming
 from rsa_jax.experiment.building import build_world, episode_shape, stage
+from rsa_jax.experiment.changes import has_turnover, in_order, rate_by_episode
 from rsa_jax.experiment.checks import extremes
 from rsa_jax.experiment.code import UserCode, import_user_code
+from rsa_jax.experiment.kinds import as_kind
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.experiment.topologies import topology_of
+from rsa_jax.experiment.society import correlations
+from rsa_jax.experiment.topologies import first_speaker_is_random, topology_of
 from rsa_jax.experiment.world import World
 from rsa_jax.forking import refuse_if_forked
 from rsa_jax.game.keys import Use, host_generator
@@ -21,6 +24,7 @@ from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.inference.engine import MemoryShape
 from rsa_jax.inference.sites import Sites, read_sites
+from rsa_jax.model.periods import Periods
 from rsa_jax.model.priors import NormalLevels, Prior
 from rsa_jax.runner.design import DesignScript, script_of_design
 from rsa_jax.runner.theories import build_prior
@@ -34,18 +38,61 @@ class Structure:
         refuse_if_forked()
         self.world, self.society = stage(experiment)
         self.topology = topology_of(experiment)
-        loaded = (user_code or import_user_code(experiment)).inserted_in(experiment)
+        user_code = user_code or import_user_code(experiment)
+        loaded = user_code.inserted_in(experiment)
         self.experiment = with_traced_functions(loaded, self.world)
+        #: The same for each kind of agent that reasons or learns.
+        self.kind_experiments = {
+            name: with_traced_functions(user_code.inserted_in(as_kind(experiment, name)), self.world)
+            for name, kind in experiment.kinds.items()
+            if "says" not in kind
+        }
         self.schedule = Schedule(
             self.world,
             *episode_shape(experiment, self.world),
             experiment.targets,
             experiment.swap_roles,
             drawn_contexts=len(build_world(experiment).contexts),
+            repairs=0
+            if experiment.repair_above is None
+            else min(experiment.most_repairs, len(self.world.utterances) - 1),
         )
         self.design: DesignScript | None = None
         if experiment.design:
             self.design = script_of_design(experiment.design, self.society, self.world)
+
+    def as_kind(self, name: str) -> "Structure":
+        own = copy.copy(self)
+        own.experiment, own.memory_shape = self.kind_experiments[name], self.memory_shape
+        for stale in ("params", "prior", "sites", "unpooled_sites"):
+            vars(own).pop(stale, None)
+        return own
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        """Its own, and that of each kind."""
+        return [self.experiment, *self.kind_experiments.values()]
+
+    @property
+    def rules_ask_of_strangers(self) -> bool:
+        return any(each.is_code("utility") or each.is_code("listener") for each in self.experiments)
+
+    @cached_property
+    def periods(self) -> Periods:
+        numbers = self.experiment.numbers()
+        return Periods(
+            tuple(
+                (change["episode"] - 1, key, f"changes.{name}.{key}")
+                for name, change in in_order(self.experiment)
+                for key in change
+                if f"changes.{name}.{key}" in numbers
+            )
+        )
+
+    @cached_property
+    def most_places_met(self) -> int:
+        """The most partners of one agent, counting an agent and its successors as one."""
+        return self.topology.most_partners(self.experiment, self.society)
 
     @cached_property
     def params(self) -> dict[str, np.ndarray]:
@@ -86,11 +133,11 @@ class Structure:
             trials=self.schedule.trials,
             communities=tuple((np.bincount(society.membership) / len(society.agents)).tolist()),
             revisits=revisits,
-            strangers=self.experiment.post_test
-            or self.experiment.is_code("utility")
-            or self.experiment.is_code("listener"),
+            strangers=self.experiment.post_test or self.rules_ask_of_strangers,
             hidden=self.experiment.unknown_from is not None,
-            most_partners=self.topology.most_partners(self.experiment, society) if revisits else None,
+            most_partners=self.most_places_met if revisits and not has_turnover(self.experiment) else None,
+            repairs=self.schedule.repairs,
+            correlations=correlations(society.groups),
         )
 
     @property
@@ -100,7 +147,7 @@ class Structure:
 
     @property
     def pairs_per_episode(self) -> int:
-        return self.design.pairs.shape[1] if self.design else len(self.society.agents) // 2
+        return self.design.pairs.shape[1] if self.design else self.topology.most_pairs(self.society)
 
     @property
     def trials_per_run(self) -> int:
@@ -117,16 +164,21 @@ class Structure:
         pairs = self.fixed_pairs
         if pairs is None:
             pairs = each_run(self._draw_pairs)
+        if first_speaker_is_random(experiment, society):
+            pairs = np.where(each_run(self._second_speaks_first), pairs[..., ::-1], pairs)
         own = {name: each_run(functools.partial(self._own_values, name)) for name in experiment.vary}
         trials = self.design.trials if self.design else ScriptedTrials()
-        return Script(pairs, np.array(society.membership, np.int32), own, trials)
+        kind = np.array(society.kind_of, np.int32) if society.kinds else None
+        generation = each_run(self._draw_generations) if has_turnover(experiment) else None
+        return Script(pairs, np.array(society.membership, np.int32), own, trials, kind, generation)
 
     def for_known_trials(self, world: World, memory_shape: MemoryShape) -> "Structure":
         """The same model, for scripts that fix every trial and have their own contexts and partners."""
         known = copy.copy(self)
         known.world, known.memory_shape = world, memory_shape
-        known.schedule = Schedule.of_known_trials(world, memory_shape.trials)
+        known.schedule = Schedule.of_known_trials(world, memory_shape.trials, memory_shape.repairs)
         known.society = replace(self.society, episodes=memory_shape.episodes)
+        known.most_places_met = memory_shape.partners
         return known
 
     def _sites_of(self, prior: Prior) -> Sites:
@@ -138,6 +190,17 @@ class Structure:
     def _draw_pairs(self, run: int) -> np.ndarray:
         rng = host_generator(self.experiment.seed, Use.PAIRING, run)
         return self.topology.draw_pairs(self.experiment, self.society, rng)
+
+    def _second_speaks_first(self, run: int) -> np.ndarray:
+        rng = host_generator(self.experiment.seed, Use.FIRST_SPEAKER, run)
+        return rng.random((self.society.episodes, self.pairs_per_episode, 1)) < 0.5
+
+    def _draw_generations(self, run: int) -> np.ndarray:
+        episodes, rng = self.society.episodes, host_generator(self.experiment.seed, Use.TURNOVER, run)
+        chances = rate_by_episode(self.experiment, "turnover", episodes)[:, None]
+        # Only an agent who was there in the episode before can be replaced.
+        stayed = self.society.present(np.arange(episodes)) & self.society.present(np.arange(episodes) - 1)
+        return np.cumsum((rng.random(stayed.shape) < chances) & stayed, axis=0, dtype=np.int32)
 
     def _own_values(self, name: str, run: int) -> np.ndarray:
         variation, agents = self.experiment.vary[name], len(self.society.agents)

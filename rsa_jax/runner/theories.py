@@ -45,5 +45,6 @@ def build_theory(experiment: Experiment, world: World) -> Theory:
         depth=experiment.depth,
         tradeoff=experiment.weights == "tradeoff",
         imagines_literal=experiment.imagined_listener == "literal",
+        rule_state=piece("rule_state", None),
         marginal=experiment.recursion == "marginal",
     )

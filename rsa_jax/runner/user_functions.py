@@ -49,6 +49,8 @@ class Example(NamedTuple):
     alpha: Array
     cost: Array
     community: Array
+    #: What the experiment's `rule_state` keeps.
+    state: Any = None
 
     def view(self, world: World, shift: Any = 0.0) -> View:
         """`shift` makes the trace depend on which stranger is asked about."""
@@ -60,6 +62,7 @@ class Example(NamedTuple):
             alpha=self.alpha,
             cost=self.cost,
             community=self.community,
+            state=self.state,
         )
 
 
@@ -80,13 +83,15 @@ class TracedFunction:
 
 
 class TracedAgent(TracedFunction):
-    """A function that returns an agent, whose methods are the user's code too."""
+    """A function that returns an agent or a rule's state, whose methods are the user's code too."""
 
     def __call__(self, *arguments: Any) -> Any:
         with fresh_constants():
             agent = self.function(*arguments)
         names = "start", "speak", "listen", "observe"
-        return SimpleNamespace(**{name: partial(_call, getattr(agent, name)) for name in names})
+        return SimpleNamespace(
+            **{name: partial(_call, getattr(agent, name)) for name in names if hasattr(agent, name)}
+        )
 
 
 #: By checksum, the functions that cached kernels or running jobs still hold.
@@ -96,17 +101,17 @@ _in_use: WeakValueDictionary[str, TracedFunction] = WeakValueDictionary()
 def with_traced_functions(experiment: Experiment, world: World) -> Experiment:
     """The experiment with a checked `TracedFunction` in place of each function that JAX will trace."""
     used = FUNCTION_KEYS if experiment.agent == "rsa" else ("agent",)
-    traced = {}
+    traced: dict[str, TracedFunction] = {}
     for name in filter(experiment.is_code, used):
         with blaming(name), jax.enable_x64(False):
-            traced[name] = _identified(name, experiment, world)
+            traced[name] = _identified(name, experiment.model_copy(update=traced), world)
     return experiment.model_copy(update=traced)
 
 
 def _identified(name: str, experiment: Experiment, world: World) -> TracedFunction:
     function = getattr(experiment, name)
-    traced = (TracedAgent if name == "agent" else TracedFunction)(function)
-    trace = partial(_trace, partial(EXERCISES[name], traced, world), _example(experiment, world))
+    traced = (TracedAgent if name in ("agent", "rule_state") else TracedFunction)(function)
+    trace = partial(_trace, partial(EXERCISES[name], traced, world), _example(experiment, world, name))
     first = trace()
     if helpers := _jitted_helpers(function, first):
         for helper in helpers:
@@ -188,6 +193,13 @@ def _exercise_agent(agent: Callable[..., Any], world: World, example: Example) -
     )
 
 
+def _exercise_rule_state(rule_state: Callable[..., Any], world: World, example: Example) -> Any:
+    own = rule_state(world, example.params)
+    return jax.lax.scan(
+        lambda now, _: (own.observe(now, example.seen), None), own.start(example.key), length=1
+    )[0]
+
+
 #: For each key, how to call its function on an example.
 EXERCISES = {
     "prior": _exercise_prior,
@@ -196,6 +208,7 @@ EXERCISES = {
     "listener": _exercise_listener,
     "likelihood": _exercise_likelihood,
     "agent": _exercise_agent,
+    "rule_state": _exercise_rule_state,
 }
 
 
@@ -206,12 +219,12 @@ def _of_shape(name: str, shape: tuple[int, ...], value: Any) -> Array:
     return value
 
 
-def _example(experiment: Experiment, world: World) -> Example:
+def _example(experiment: Experiment, world: World, key: str) -> Example:
     def abstract(*shape: int, dtype: Any = np.float32) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)
 
     utterances, objects, index = len(world.utterances), len(world.objects), abstract(dtype=np.int32)
-    return Example(
+    example = Example(
         params={name: abstract(*np.shape(value)) for name, value in experiment.numbers().items()},
         key=jax.eval_shape(jax.random.key, 0),
         lexicon=abstract(*world.shape),
@@ -222,6 +235,12 @@ def _example(experiment: Experiment, world: World) -> Example:
         cost=abstract(utterances),
         community=index,
     )
+    rule_state = experiment.rule_state
+    if key in ("utility", "listener") and callable(rule_state):
+        return example._replace(
+            state=jax.eval_shape(lambda own: rule_state(world, own.params).start(own.key), example)
+        )
+    return example
 
 
 def _trace(function: Callable[[Example], Any], example: Example) -> tuple[Any, Any]:

@@ -33,6 +33,8 @@ def load(lexicon, **keys):
         TABLE.rename_axis("Wort").to_csv(sep=";", decimal=",", lineterminator="\r\n"),
         TABLE.T.rename_axis("object").to_csv(),
         TABLE.stack().rename_axis(["word", "object"]).rename("fit").reset_index().to_csv(index=False),
+        "tangram,word,fit\nleft,NA,1\nleft,é=1,0\nleft,7,0.5\nright,NA,0.25\nright,é=1,1\nright,7,0.5\n",
+        "left,right,word\n1,0.25,NA\n0,1,é=1\n0.5,0.5,7\n",
         '"","left","right"\n"NA",1,0.25\n"é=1",0,1\n"7",0.5,0.5\n',
         '"left"\t"right"\n"NA"\t1\t0.25\n"é=1"\t0\t1\n"7"\t0.5\t0.5\n',
         "\ufeffMy norms,,,\n,,,\nword, left, right,\nNA,TRUE,.25,\n\né=1,FALSE,1,\n7,5e-1,0.5,\n,,,\n",
@@ -97,6 +99,15 @@ def test_a_presets_costs_stay_with_their_words():
     with pytest.raises(rsa_jax.InputError, match="word_costs was written for other words"):
         rsa_jax.load(preset, lexicon=TABLE)
     assert rsa_jax.load(preset, lexicon=TABLE, word_costs="unset", object_prior=None).word_costs is None
+
+
+def test_costs_and_weights_may_go_by_name():
+    experiment = load(
+        TABLE, word_costs=pd.Series({"7": 5, "é=1": 2, "NA": 1}), object_prior={"right": 3, "left": 1}
+    )
+    assert (experiment.word_costs, experiment.object_prior) == ((1, 2, 5), (1, 3))
+    with pytest.raises(rsa_jax.InputError, match="object_prior has no value for 'left'"):
+        load(TABLE, object_prior={"right": 3})
 
 
 def test_words_lean_to_their_largest_value():

@@ -259,7 +259,7 @@ def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_p
         ({"grid": {"alpha": [-1, 2]}}, "needs numbers from 0"),
         ({"priors": {"alpha": dist.Normal()}}, "must lie within"),
         ({"method": "mle"}, "did you mean 'ml'"),
-        ({"lapse": 2}, "from 0 to 1"),
+        ({"lapse": 2}, "lapse = 2.*less than or equal to 1"),
         ({"folds": 3}, "number of games, 2"),
         ({"engine": "filter"}, "needs an RSA agent with the prior"),
     ],

@@ -10,7 +10,7 @@ from support import close
 import rsa_jax
 from rsa_jax.experiment.grid import with_grid
 from rsa_jax.experiment.settings import expand
-from rsa_jax.results.plots import plot_sweep
+from rsa_jax.results.summary_plots import plot_sweep
 
 TABLES = ("summary", "diagnostics", "trials", "runs", "beliefs", "agents", "utterances")
 
