@@ -13,19 +13,7 @@ from jobs.sizes import refusals, tenfold
 
 _IN_ORDER = (
     *(reduction, discount, contexts, long, grid, network, community, moved, sds, svi, tangrams),
-    *(
-        presets,
-        tables,
-        exact,
-        societies,
-        predict,
-        lexicons,
-        corpora,
-        fitting,
-        scaling,
-        tenfold,
-        refusals,
-        cores,
-    ),
+    *(presets, tables, exact, societies, populations, predict, lexicons),
+    *(corpora, fitting, scaling, tenfold, refusals, cores),
 )
 JOBS: dict[str, Job] = {job.__name__: job for job in _IN_ORDER}

@@ -191,7 +191,8 @@ class Details:
             facts["kind"] = np.take(society.kind_of, agents, mode="clip")
         if self.is_open:
             ends = _stays(games.generation, society)
-            run, episode = list(np.indices(agents.shape, sparse=True))[:2]
+            places: Sequence[np.ndarray] = np.indices(agents.shape, sparse=True)
+            run, episode = places[:2]
             first, last = (
                 each[run % len(each), episode, agents.clip(max=len(society.agents) - 1)] for each in ends
             )

@@ -85,7 +85,7 @@ def interval(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 def draw_error_bars(ax: Axes, x: Any, rows: pd.DataFrame, **style: Any) -> None:
     (low, high), mean = interval(rows), rows["mean"].to_numpy()
-    style = {"color": COLOURS[0], "marker": "o", "capsize": 4} | style
+    style = {"color": COLOURS[0], "marker": "o", "capsize": 4, **style}
     ax.errorbar(x, mean, [mean - low, high - mean], **style)
 
 
