@@ -1,6 +1,6 @@
 """Fit the artificial-language game of Hawkins et al. (2023), and compare models on held-out games.
 
-    python sims/artificial_language.py FOLDER [--out DIR] [--folds N]
+    python sims/artificial_language.py FOLDER [--out DIR] [--games N] [--effort N]
 
 FOLDER holds allClicks.csv, allDrops.csv and allWordPostTest.csv; docs/fitting.md says where they are
 published. Dyads named 8 objects, 4 at a time, with 16 made-up words, and swapped roles every trial.
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 from common import data_options, errors_in_one_line
 from jax import Array
@@ -24,6 +25,8 @@ from rsa_jax.written_csv import write_csv
 
 WORDS, TRIALS, BLOCK = 16, 96, 16
 SHOWN = [f"object{number}name" for number in (1, 2, 3, 4)]
+#: A word may mean one object, a pair of siblings, a half, all of them or none.
+SENSES = np.vstack([*(np.kron(np.eye(8 // size), np.ones(size)) for size in (1, 2, 4, 8)), np.zeros(8)])
 
 
 class Counting(NamedTuple):
@@ -78,33 +81,17 @@ def read_games(folder: Path) -> pd.DataFrame:
     )
 
 
-def build_models(objects: list[str]) -> dict[str, rsa_jax.Model]:
+def build_models(objects: list[str], effort: int) -> dict[str, rsa_jax.Model]:
     game = {"objects": objects, "words": WORDS, "contexts": len(SHOWN), "swap_roles": "trial"}
-    # CHAI's decision rules over real-valued meanings. With one partner, only the sum of the variances acts.
     reasoner = rsa_jax.load(
-        "chai-arbitrariness",
-        name="artificial language",
-        **game,
-        meanings="real",
-        conjunction="product",
-        prior="gaussian",
-        population_sd=0.0,
-        community_sd=0.0,
-        partner_sd=1.0,
-        alpha=4.0,
-        listener_alpha=2.0,
-        epsilon=0.0,
-        discount=0.95,
-        # Unset, it would be raised until the estimates stop moving, which takes many times as long.
-        effort=16,
+        "taxonomy", **game, senses=SENSES, alpha=4.0, listener_alpha=4.0, discount=0.95, effort=effort
     )
     counter = rsa_jax.load(
         "chai-arbitrariness", **game, agent=Counting, discount=1.0, parameters={"smoothing": 0.1}
     )
-    free = ["alpha", "listener_alpha", "partner_sd", "discount", "lapse"]
     positive = {"smoothing": (0.0, 1e3)}
     return {
-        "RSA": rsa_jax.Model(reasoner, free, lapse=0.05, engine="filter"),
+        "RSA": rsa_jax.Model(reasoner, ["alpha", "listener_alpha", "discount", "lapse"], lapse=0.1),
         "counting": rsa_jax.Model(counter, ["smoothing", "lapse"], ranges=positive),
         "counting, with forgetting": rsa_jax.Model(
             counter, ["smoothing", "discount", "lapse"], ranges=positive
@@ -112,25 +99,33 @@ def build_models(objects: list[str]) -> dict[str, rsa_jax.Model]:
     }
 
 
-def main(folder: Path, out: Path, folds: int) -> None:
+def main(folder: Path, out: Path, fitted_games: int, effort: int) -> None:
     games = read_games(folder)
-    models = build_models(sorted(set(games["target"])))
-    rsa = models["RSA"]
-    fit = rsa_jax.fit(rsa.experiment, games, rsa.free, lapse=rsa.numbers["lapse"], engine=rsa.engine)
-    print(fit.report, flush=True)
-    fit.save(out, overwrite=True)
-    if not fit.converged:
-        raise ComputeError(f"the fit did not converge: {fit.problem}")
-    table = rsa_jax.compare(models | {"RSA": fit}, games, folds=folds)
+    names = games["game"].drop_duplicates()
+    if not 0 < fitted_games <= len(names) - 2:
+        raise InputError(f"--games must be from 1 to {len(names) - 2}")
+    is_seen = games["game"].isin(names.sample(fitted_games, random_state=0))
+    fitted = {}
+    for name, model in build_models(sorted(set(games["target"])), effort).items():
+        fit = rsa_jax.fit(model.experiment, games[is_seen], model.free, ranges=model.ranges)
+        print(f"{name}: {fit.report}\n", flush=True)
+        if not fit.converged:
+            raise ComputeError(f"the fit did not converge: {fit.problem}")
+        fitted[name] = fit.experiment
+    # Few particles lower the likelihood, and one replay can afford more of them than a search.
+    fitted["RSA"] = rsa_jax.load(fitted["RSA"], effort=4 * effort)
+    table = rsa_jax.compare(fitted, games[~is_seen], folds=2)
+    out.mkdir(parents=True, exist_ok=True)
     write_csv(table, out / "held_out.csv")
-    print(f"\nLog likelihood a trial in held-out games, {folds} folds")
+    print(f"Log likelihood a trial in the other {len(names) - fitted_games} games")
     print(table.to_string(index=False, float_format="{:.3f}".format))
     print(f"\nBest: {table['model'][0]}. Wrote {out}")
 
 
 if __name__ == "__main__":
     parser = data_options(__doc__, "artificial_language")
-    parser.add_argument("--folds", type=int, default=4, help="how many parts the games are dealt into")
+    parser.add_argument("--games", type=int, default=16, help="how many games to fit; the rest are held out")
+    parser.add_argument("--effort", type=int, default=128, help="the RSA agents' particles in the fit")
     arguments = parser.parse_args()
     with errors_in_one_line():
-        main(arguments.folder, arguments.out, arguments.folds)
+        main(arguments.folder, arguments.out, arguments.games, arguments.effort)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from artificial_language import BLOCK, WORDS, read_games
+from artificial_language import BLOCK, SENSES, WORDS, read_games
 from common import claim, errors_in_one_line, parser, save
 
 import rsa_jax
@@ -22,8 +22,6 @@ CONTEXTS = {
     "coarse": [list(each) for each in itertools.product(*SIBLINGS)],
     "fine": [one + other for one, other in itertools.combinations(SIBLINGS, 2)],
 }
-#: A word may mean one object, a pair, a half, all of them or none.
-SENSES = np.vstack([*(np.kron(np.eye(8 // size), np.ones(size)) for size in (1, 2, 4, 8)), np.zeros(8)])
 #: The preset's memory, and a perfect one.
 DISCOUNTS = (0.8, 1.0)
 PEOPLE_CONDITIONS = {"coarse": "intermediateOnly", "fine": "subOnly"}

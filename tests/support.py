@@ -52,7 +52,7 @@ def command(*arguments, cwd=None, **environment):
 
 def in_process(*arguments):
     """The exit status, output and errors of a command, without the cost of a new process."""
-    from rsa_jax.cli import app, fit, plot, predict, simulation
+    from rsa_jax.cli import app, compare, fit, plot, predict, simulation
 
     output, errors = io.TextIOWrapper(io.BytesIO(), write_through=True), io.StringIO()
     with (
@@ -61,6 +61,7 @@ def in_process(*arguments):
         mock.patch.object(fit, "starting", nullcontext),
         mock.patch.object(predict, "starting", nullcontext),
         mock.patch.object(plot, "starting", nullcontext),
+        mock.patch.object(compare, "starting", nullcontext),
         redirect_stdout(output),
         redirect_stderr(errors),
         pytest.raises(SystemExit) as stop,

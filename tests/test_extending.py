@@ -37,7 +37,7 @@ class LikelihoodWeighting(PerAgentLexicons):
     """Draws from the prior for each partner, weighted by the evidence."""
 
     default_effort = 64
-    has_gradients = True
+    is_smooth = True
 
     def serves(self, partner_share):
         return self.pooling is Pooling.NONE and not self.theory.fades
@@ -94,7 +94,9 @@ def test_an_added_engine_plays_predicts_and_replays_as_the_exact_one_does(toy):
 
 
 def test_an_added_engine_serves_only_what_it_declares(toy):
-    with pytest.raises(rsa_jax.InputError, match="'weighting' cannot serve this model; enumerate can"):
+    with pytest.raises(
+        rsa_jax.InputError, match="'weighting' cannot serve this model; enumerate, metropolis can"
+    ):
         rsa_jax.simulate(rsa_jax.load(toy, discount=0.5))
 
 

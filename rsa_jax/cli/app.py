@@ -6,6 +6,7 @@ import typer
 
 from rsa_jax.cli import simulation
 from rsa_jax.cli.analyze import analyze
+from rsa_jax.cli.compare import compare
 from rsa_jax.cli.fit import fit
 from rsa_jax.cli.plot import plot
 from rsa_jax.cli.predict import predict
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("list")(simulation.list_presets)
-for command in (simulation.show, simulation.run, simulation.sweep, predict, plot, analyze, fit):
+for command in (simulation.show, simulation.run, simulation.sweep, predict, plot, analyze, fit, compare):
     app.command()(command)
 
 

@@ -42,15 +42,20 @@ def fit(
     options: typer.Context,
     experiment: ExperimentName,
     data: Annotated[
-        Path, Argument(help="A run's folder, or a CSV, TSV or .xlsx file with a row for each trial.")
+        Path, Argument(help="A run's folder or a file of trials; for curves, anything that analyze reads.")
     ],
     free: Annotated[list[str], Option(metavar="NAME[,NAME...]", help="The parameters to estimate.")],
     out: Out = None,
     overwrite: Overwrite = False,
     figure: Format = FigureFormat.png,
     changes: Changes = None,
-    method: Annotated[
-        str | None, Option(help="ml, grid or posterior. Default: ml, or grid where there is no gradient.")
+    to: Annotated[
+        str, Option(help="trials, by their likelihood; or curves, by simulation, for free text.")
+    ] = "trials",
+    method: Annotated[str | None, Option(help="ml, grid, posterior or hierarchical. Default: ml.")] = None,
+    by: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Estimates for each value of a column, or each game or player."),
     ] = None,
     lapse: Annotated[float | None, Option(help="The same as --set lapse=VALUE.")] = None,
     ranges: Annotated[
@@ -59,7 +64,10 @@ def fit(
     grid: Annotated[
         list[str] | None, Option(metavar="NAME=VALUES", help="A free parameter's grid, as in sweep.")
     ] = None,
-    engine: Annotated[str, Option(help="auto, or filter for large real-valued lexicons.")] = "auto",
+    measure: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A measure whose curve to fit; may be repeated.")
+    ] = None,
+    runs: Annotated[int | None, Option(help="Simulated runs at each setting of a fit to curves.")] = None,
     draws: Annotated[int, Option(help="Posterior draws from each of two chains.")] = 500,
     steps: Annotated[int, Option(help="The most steps toward the maximum.")] = 150,
     folds: Annotated[int | None, Option(help="Also score held-out games, in this many folds.")] = None,
@@ -86,7 +94,7 @@ def fit(
 
     loaded = load_changed(experiment, changes)
     bounds = {name: _range(name, each) for name, each in assignments("--range", ranges).items()}
-    model = Model(loaded, ",".join(free), lapse=lapse, ranges=bounds, engine=engine)
+    model = Model(loaded, ",".join(free), lapse=lapse, ranges=bounds)
     if not os.path.exists(data):
         raise InputError(f"no such file or folder: {data}")
     with starting():
@@ -105,7 +113,10 @@ def fit(
             method=method,
             lapse=lapse,
             ranges=bounds,
-            engine=engine,
+            to=to,
+            by=by,
+            measures=measure,
+            runs=runs,
             grid=assignments("--grid", grid),
             draws=draws,
             steps=steps,

@@ -16,7 +16,7 @@ from rsa_jax.corpora import tagging
 from rsa_jax.corpora.arrays import batches
 from rsa_jax.corpora.corpus import Corpus
 from rsa_jax.corpora.entropy import entropy_test
-from rsa_jax.corpora.numbering import number
+from rsa_jax.corpora.numbering import Numbered, number
 from rsa_jax.corpora.reading import Source, read_corpus
 from rsa_jax.corpora.reduction import most_reduced, reduction_rates
 from rsa_jax.corpora.sharing import check_speakers, overlap
@@ -51,6 +51,9 @@ class Analysis:
     tables: Mapping[str, pd.DataFrame]
     #: The files and folders that were read, which saving must not replace.
     sources: Sequence[Path]
+    #: What the summary was made with.
+    measures: Sequence[str | Measure] = ()
+    tokenize: Tokenizer = words
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -154,8 +157,26 @@ def analyze(
         raise InputError("the trials have no length, choice or other value to measure")
     sources = corpus.result.source.files if corpus.result else []
     if isinstance(path, Result | pd.DataFrame):
-        return Analysis(corpus.result.title if corpus.result else "", corpus, tables, sources)
-    return Analysis(Path(path).resolve().name, corpus, tables, [Path(path).resolve(), *sources])
+        return Analysis(
+            corpus.result.title if corpus.result else "", corpus, tables, sources, further, tokenize
+        )
+    return Analysis(
+        Path(path).resolve().name, corpus, tables, [Path(path).resolve(), *sources], further, tokenize
+    )
+
+
+def values_by_game(analysis: Analysis) -> tuple[pd.DataFrame, np.ndarray]:
+    """The `measure`, `episode` and `block` of each cell of a summary, and every game's value in each."""
+    table = number(analysis.trials, analysis.tokenize)
+    parts = [measure(with_measures(games, analysis.measures)) for games, _ in batches(table)]
+    values = np.vstack([np.hstack([curve.values for curve in curves]) for curves in parts]).astype(float)
+    cells, known = _cells(add_up(parts[0], settings=1), table), ~np.isnan(values).all(axis=0)
+    return cells[known].reset_index(drop=True), values[:, known]
+
+
+def _cells(sums: Sums, table: Numbered) -> pd.DataFrame:
+    times = {"episode": table.episodes[sums.episodes - 1], "block": table.blocks[sums.blocks - 1]}
+    return pd.DataFrame({"measure": sums.names, **times})
 
 
 def _further_measures(
@@ -215,12 +236,7 @@ def _summary(
         params = {name: np.array([experiment.numbers()[name]], np.float32) for name in shared}
     measured = (with_measures(replace(games, params=params), measures) for games, _ in batches(table))
     sums = reduce(Sums.merge, (add_up(measure(games), settings=1) for games in measured))
-    cells = {
-        "measure": sums.names,
-        "episode": table.episodes[sums.episodes - 1],
-        "block": table.blocks[sums.blocks - 1],
-    }
-    return pd.DataFrame(cells | {"mean": sums.mean[0], "se": sums.se[0], "n": sums.n[0]}).query("n > 0")
+    return _cells(sums, table).assign(mean=sums.mean[0], se=sums.se[0], n=sums.n[0]).query("n > 0")
 
 
 def _post_test_overlap(trials: pd.DataFrame, tokenize: Tokenizer) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -83,8 +83,10 @@ def _frame_rows(frame: pd.DataFrame) -> _EdgeRows:
 def _file_rows(path: Path) -> _EdgeRows:
     if is_workbook(path):
         rows, delimiter = [row for row in sheet_rows(path) if not COMMENT.match(row.cells[0])], ","
+        has_attributes = False
     else:
-        lines = [_bare_line(line) for line in read_delimited(path).split("\n")]
+        text = read_delimited(path)
+        lines, has_attributes = [_bare_line(line) for line in text.split("\n")], bool(ATTRIBUTES.search(text))
         delimiter = _delimiter(lines)
         rows = list(split_rows("\n".join(lines), delimiter, path))
     rows = [row._replace(cells=_trimmed(row.cells)) for row in rows if any(row.cells)]
@@ -99,7 +101,7 @@ def _file_rows(path: Path) -> _EdgeRows:
     columns = _named_columns(header) or _default_columns(header, body, by_networkx, path)
     edges = body if columns else rows
     if not columns:
-        _check_without_header(rows, by_networkx, path)
+        _check_without_header(rows, by_networkx, has_attributes, path)
     for row in edges:
         if _named_columns(row.cells):
             raise InputError(f"{path}, line {row.line}: a header stands below other rows; remove it, or them")
@@ -121,9 +123,7 @@ def _bare_line(line: str) -> str:
     if not (start and line.rstrip().endswith("}")):
         return line
     found = WEIGHT.search(line, start.start())
-    weight = found[1] if found else "1"
-    # With a point, it is never taken for an agent's number.
-    return line[: start.start()] + weight + ".0" * weight.isdecimal()
+    return line[: start.start()] + (found[1] if found else "1")
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -175,7 +175,7 @@ def _default_columns(
     raise _header_in_doubt(names, path)
 
 
-def _check_without_header(rows: list[Row], by_networkx: bool, path: Path) -> None:
+def _check_without_header(rows: list[Row], by_networkx: bool, has_attributes: bool, path: Path) -> None:
     """Refuse a file whose rows may be something other than two agents and then their edge's numbers."""
     numbered = are_numbers(text for row in rows for text in row.cells[:2])
     for row in rows:
@@ -186,7 +186,7 @@ def _check_without_header(rows: list[Row], by_networkx: bool, path: Path) -> Non
                 f"{path}, line {row.line}: cannot tell which of {shown(row.cells)} are the agents; "
                 + ADD_HEADER
             )
-    if _may_have_row_numbers(rows) and not (by_networkx and _is_weighted_path(rows)):
+    if _may_have_row_numbers(rows) and not (has_attributes or (by_networkx and _is_weighted_path(rows))):
         raise InputError(
             f"{path}: the first column could be row numbers or agents; "
             "give each column a heading, such as from,to,weight"

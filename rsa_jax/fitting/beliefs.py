@@ -24,7 +24,8 @@ def replayed_beliefs(experiment: Experiment, trials: pd.DataFrame) -> pd.DataFra
     game = replace(likelihood.replayer(plan).game, record=("beliefs",))
     script = jax.tree.map(lambda of_games: of_games[0], encoded.played.script)
     with likelihood.precision():
-        lexicons = compiled(_lexicons, game)(likelihood.structure.params, script, seed_key(experiment.seed))
+        params = {name: np.asarray(value, float) for name, value in likelihood.model.numbers.items()}
+        lexicons = compiled(_lexicons, game)(params, script, seed_key(experiment.seed))
     rows, world = encoded.records.rows, encoded.world
     speaks = encoded.trials.side[:, None] == np.arange(2)
     record, side, word, meant = np.indices((len(rows), 2, *world.shape)).reshape(4, -1)

@@ -9,13 +9,13 @@ import pandas as pd
 
 from rsa_jax.errors import ComputeError, InputError, RsaJaxError
 from rsa_jax.experiment.schema import Experiment
-from rsa_jax.fitting.grid import settings_to_search
 from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import Model
 from rsa_jax.fitting.optimisation import STEPS, Objective, maximise
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import Fit
-from rsa_jax.fitting.search import GridScores, optimum_by_gradient, optimum_on_grid
+from rsa_jax.fitting.scoring import Linearised, linearise
+from rsa_jax.fitting.search import GridScores, maximum, optimum_on_grid
 from rsa_jax.runner.effort import is_automatic
 
 CHANCE = "chance"
@@ -72,32 +72,29 @@ def _start_of(given: object, likelihood: Likelihood, steps: int) -> tuple[np.nda
     """The estimates from all games, where those are known or must be, and their `effort_factor`."""
     automatic = is_automatic(likelihood.plan)
     if isinstance(given, Fit) and (given.converged or not automatic):
-        return given.estimates["estimate"].to_numpy(), given.effort_factor
-    if not automatic:
+        return np.array([given.values[name] for name in given.model.free]), given.likelihood.effort_factor
+    if not likelihood.plan.effort or not (automatic or likelihood.model.free):
         return None, 1.0
     if not likelihood.model.free:
         return None, likelihood.within_tolerance(
             lambda own: own, lambda own: own.scores(np.zeros(0)).total
         ).effort_factor
-    settings = _settings_of(given, likelihood)
-    optimum = (
-        optimum_by_gradient(likelihood, steps) if settings is None else optimum_on_grid(likelihood, settings)
-    )
+    settings = _settings_of(given)
+    optimum = maximum(likelihood, steps) if settings is None else optimum_on_grid(likelihood, settings)
     if optimum.problem:
         raise ComputeError(f"the fit did not converge: {optimum.problem}")
     return optimum.values, optimum.likelihood.effort_factor
 
 
-def _settings_of(given: object, likelihood: Likelihood) -> pd.DataFrame | None:
-    """The grid that a finished fit searched, or that an engine without a gradient needs."""
+def _settings_of(given: object) -> pd.DataFrame | None:
+    """The grid that a finished fit searched."""
     if isinstance(given, Fit) and given.method == "grid" and given.diagnostics is not None:
         return given.diagnostics[list(given.model.free)]
-    needs_grid = likelihood.model.free and not likelihood.has_gradients
-    return settings_to_search(likelihood.model, {}) if needs_grid else None
+    return None
 
 
 def _grid_of(given: object, likelihood: Likelihood) -> GridScores | None:
-    settings = _settings_of(given, likelihood)
+    settings = _settings_of(given)
     return None if settings is None else GridScores(settings.to_numpy(), likelihood.by_game(settings))
 
 
@@ -122,6 +119,9 @@ def held_out(
     model = likelihood.model
     fold_of = np.random.default_rng(likelihood.seed).permutation(likelihood.encoded.games) % folds
     log_chances, values = np.zeros(likelihood.scored.shape), start
+    if grid is None and model.free and likelihood.plan.effort:
+        assert start is not None
+        return _held_out_nearby(likelihood, fold_of, linearise(likelihood, model.space.point(start)))
     for fold in range(folds):
         seen, unseen = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
         if grid is not None:
@@ -136,6 +136,16 @@ def held_out(
         scores = likelihood.scores(np.zeros(0) if values is None else values, unseen)
         likelihood.require_chances(scores)
         log_chances += scores.forecast.log_chances
+    return log_chances
+
+
+def _held_out_nearby(likelihood: Likelihood, fold_of: np.ndarray, local: Linearised) -> np.ndarray:
+    """Under a sampled engine. Each fold's maximum lies near that of all the games, so one replay serves."""
+    of_choices, log_chances = np.zeros(len(local.chosen)), np.zeros(likelihood.scored.shape)
+    for fold in np.unique(fold_of):
+        unseen, point = fold_of[local.game] == fold, local.of_games(np.flatnonzero(fold_of != fold)).maximum()
+        of_choices[unseen] = local.of_chosen(local.at(point))[unseen]
+    log_chances[likelihood.scored] = of_choices
     return log_chances
 
 

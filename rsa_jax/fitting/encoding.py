@@ -12,7 +12,7 @@ import pandas as pd
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.society import Society
 from rsa_jax.experiment.world import World
-from rsa_jax.fitting.reading import MEETING, PLAYERS, REPAIR, Records
+from rsa_jax.fitting.reading import FREE_TEXT, MEETING, PLAYERS, REPAIR, Records
 from rsa_jax.fitting.replaying import Played
 from rsa_jax.game.script import NO_REPAIR, NO_RESPONSE, Script, ScriptedTrials, TrialRows, script_from_trials
 from rsa_jax.inference.engine import MemoryShape
@@ -172,7 +172,9 @@ def _number(records: Records, world: World) -> tuple[World, dict[str, np.ndarray
             try:
                 numbers[text] = read(text)
             except InputError as error:
-                raise records.blame(row, f"{name}: {error}") from None
+                words = column.str.split().explode()
+                is_free_text = name == "utterance" and words.isin(world.words).mean() < 0.5
+                raise records.blame(row, f"{name}: {error}{FREE_TEXT * bool(is_free_text)}") from None
         codes[name] = column.map(numbers).to_numpy(np.int32)
     world = dataclasses.replace(world, contexts=tuple(contexts))
     for name in ("target", "response"):

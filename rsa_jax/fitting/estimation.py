@@ -1,8 +1,10 @@
 """`fit`, `replay` and `log_likelihoods`."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,18 +15,21 @@ from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting import posterior
 from rsa_jax.fitting.comparison import check_folds, held_out, ranking
+from rsa_jax.fitting.curve_result import CurveFit
+from rsa_jax.fitting.curves import fit_curves
 from rsa_jax.fitting.grid import GridAxes, grid_estimates, grid_settings, settings_to_search
-from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, LocalMaximum, Z, profile_intervals
+from rsa_jax.fitting.groups import Groups, groups_of
+from rsa_jax.fitting.hierarchy import check_hierarchy, fit_hierarchy
+from rsa_jax.fitting.intervals import LEAST_GAMES, Estimate, Z
 from rsa_jax.fitting.likelihood import Likelihood, TrialScores
 from rsa_jax.fitting.model import Model, SearchSpace
-from rsa_jax.fitting.optimisation import STEPS, Objective
+from rsa_jax.fitting.optimisation import STEPS
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import INTERVALS, Fit, input_files, trials_table
-from rsa_jax.fitting.search import Optimum, optimum_by_gradient, optimum_on_grid
+from rsa_jax.fitting.search import Optimum, maximum, optimum_on_grid
 from rsa_jax.runner.effort import STEP, is_automatic
 
 Columns = Mapping[str, str] | None
-RESTARTS = 4
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -36,19 +41,20 @@ def replay(
     data: Data,
     *,
     lapse: float | None = None,
-    engine: str = "auto",
     columns: Columns = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Each trial with the log chance of its utterance and response, given what its players had seen."""
-    likelihood = Likelihood(Model(experiment, lapse=lapse, engine=engine), data, columns, seed)
+    likelihood = Likelihood(Model(experiment, lapse=lapse), data, columns, seed)
 
     def scores_of(own: Likelihood) -> TrialScores:
         scores = own.scores(np.zeros(0))
         own.require_chances(scores)
         return scores
 
-    return trials_table(likelihood, likelihood.within_tolerance(scores_of, lambda scores: scores.total))
+    return trials_table(
+        likelihood, likelihood.within_tolerance(scores_of, lambda scores: scores.total).forecast
+    )
 
 
 def log_likelihoods(
@@ -57,12 +63,11 @@ def log_likelihoods(
     grid: GridAxes,
     *,
     lapse: float | None = None,
-    engine: str = "auto",
     columns: Columns = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """The data's log likelihood at each setting of a grid; minus infinity where they have no chance."""
-    model = Model(experiment, lapse=lapse, engine=engine)
+    model = Model(experiment, lapse=lapse)
     settings = grid_settings(model, grid)
     likelihood = Likelihood(model, data, columns, seed)
     totals = likelihood.within_tolerance(lambda own: own.by_game(settings).sum(axis=1), np.fmax.reduce)
@@ -71,140 +76,220 @@ def log_likelihoods(
 
 def fit(
     experiment: str | Path | Experiment,
-    data: Data,
+    data: Any,
     free: str | Iterable[str],
     *,
+    to: str = "trials",
     method: str | None = None,
+    by: str | None = None,
     lapse: float | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
-    engine: str = "auto",
     grid: GridAxes | None = None,
     priors: Mapping[str, Distribution] | None = None,
     draws: int = 500,
     steps: int = STEPS,
     folds: int | None = None,
+    measures: str | Sequence[str] | None = None,
+    runs: int | None = None,
     columns: Columns = None,
     seed: int = 0,
-) -> Fit:
+) -> Fit | CurveFit:
     """Estimate the `free` parameters from played games; the others keep the experiment's values.
 
-    `method` is "ml", "grid" or "posterior". Unset, it is "grid" if a grid is given or the engine has no
-    gradient, and else "ml". With `folds`, the model is also scored on games held out from its fitting.
+    By default it fits `to` the "trials", by their likelihood. `method` is then "ml", "grid", "posterior" or
+    "hierarchical"; unset, it follows from a `grid` or `priors`, and else is "ml". `by` is a column, "game" or
+    "player", whose groups get estimates of their own. With `folds`, held-out games are scored too.
+
+    A fit `to` the "curves" takes any corpus, and compares its `measures` with `runs` at each setting.
     """
-    model = Model(experiment, free, lapse=lapse, ranges=ranges, engine=engine)
-    _check_request(model, method, grid, priors, draws, steps)
-    likelihood = Likelihood(model, data, columns, seed)
-    method = method or ("posterior" if priors else "grid" if grid or not likelihood.has_gradients else "ml")
-    if method != "grid" and not likelihood.has_gradients:
-        raise InputError(f"the engine {likelihood.plan.engine_name!r} has no gradient; use the method 'grid'")
-    if folds is not None:
-        check_folds(likelihood, folds)
+    model = Model(experiment, free, lapse=lapse, ranges=ranges)
+    if not model.free:
+        raise InputError("nothing to fit; name the free parameters")
+    if to not in ("trials", "curves"):
+        raise unknown("aim of a fit", to, ("trials", "curves"))
+    unused = (
+        {"method": method, "by": by, "priors": priors, "folds": folds}
+        if to == "curves"
+        else {"measures": measures, "runs": runs}
+    )
+    for name in (name for name, value in unused.items() if value is not None):
+        raise InputError(f"{name} has no effect in a fit to the {to}")
+
+    result: Fit | CurveFit
+    if to == "curves":
+        result = fit_curves(model, data, grid, measures, runs, seed, {"columns": columns} if columns else {})
+    else:
+        request = _Request(
+            method or ("posterior" if priors else "grid" if grid else "ml"), grid, priors, draws, steps, folds
+        )
+        request.check(by)
+        likelihood = Likelihood(model, data, columns, seed, by)
+        result = (
+            _fit_all(likelihood, request)
+            if by is None
+            else _fit_groups(likelihood, request, groups_of(likelihood, by))
+        )
+        result = replace(result, inputs=input_files(model.experiment, data))
+    if not result.converged:
+        warnings.warn(f"the fit did not converge: {result.problem}", ConvergenceWarning, stacklevel=2)
+    return result
+
+
+class _Request(NamedTuple):
+    method: str
+    grid: GridAxes | None
+    priors: Mapping[str, Distribution] | None
+    draws: int
+    steps: int
+    folds: int | None
+
+    def check(self, by: str | None) -> None:
+        if self.method not in INTERVALS:
+            raise unknown("method", self.method, INTERVALS)
+        if self.grid and (self.method != "grid" or self.priors):
+            raise InputError("a grid is for the method 'grid' only")
+        if self.priors and self.method != "posterior":
+            raise InputError("priors are for the method 'posterior' only")
+        if self.method == "hierarchical" and by is None:
+            raise InputError("the method 'hierarchical' needs by, such as player")
+        if by is not None and self.folds is not None:
+            raise InputError(
+                "folds hold whole games out from one set of estimates, so they cannot go with by"
+            )
+        for name, value, least in (("draws", self.draws, 10), ("steps", self.steps, 1)):
+            if not isinstance(value, int) or value < least:
+                raise InputError(f"{name} = {value!r} must be a whole number from {least} up")
+        limits.DRAWS.check(self.draws)
+
+
+def _fit_all(likelihood: Likelihood, request: _Request) -> Fit:
+    """One set of estimates for all the choices that the likelihood scores."""
+    model, notes, diagnostics = likelihood.model, list(likelihood.encoded.records.notes), None
+    if request.folds is not None:
+        check_folds(likelihood, request.folds)
     with likelihood.precision():
-        all_priors = posterior.priors_of(model, priors or {}) if method == "posterior" else {}
-    notes, diagnostics = list(likelihood.encoded.records.notes), None
-    if method == "grid":
-        settings = settings_to_search(model, grid or {})
+        priors = posterior.priors_of(model, request.priors or {}) if request.method == "posterior" else {}
+
+    if request.method == "grid":
+        settings = settings_to_search(model, request.grid or {})
         optimum = optimum_on_grid(likelihood, settings)
         assert optimum.grid is not None
         diagnostics = settings.assign(log_likelihood=optimum.grid.by_game.sum(axis=1))
         found, problem = grid_estimates(model, diagnostics)
         problem = optimum.problem or problem
     else:
-        optimum, found = _maximum(likelihood, steps)
-        problem = optimum.problem
-        if likelihood.encoded.games < LEAST_GAMES and not problem:
+        optimum = maximum(likelihood, request.steps)
+        unbounded = [
+            Estimate(*each, np.nan, np.nan, False, "")
+            for each in zip(model.free, optimum.values, strict=True)
+        ]
+        found, problem = optimum.estimates or unbounded, optimum.problem
+        if len(likelihood.games) < LEAST_GAMES and not problem:
             notes.append(f"With under {LEAST_GAMES} games, the intervals take the model to be true")
     likelihood = optimum.likelihood
     if likelihood.plan.effort and not problem:
         found = _with_engine_error(found, optimum, notes)
     estimates = pd.DataFrame(found)
-    if method == "posterior" and not problem:
-        diagnostics = posterior.sample(likelihood, all_priors, found, draws)
+    if request.method == "posterior" and not problem:
+        diagnostics = posterior.sample(
+            likelihood, priors, found, request.draws, optimum.scored and optimum.scored.local
+        )
         estimates, problem = posterior.summarise_draws(diagnostics, found)
+
     values = estimates["estimate"].to_numpy()
     scores = likelihood.scores(values)
     likelihood.require_chances(scores)
     compared = None
     if problem:
         estimates = estimates.assign(low=np.nan, high=np.nan, identified=False, note="did not converge")
-        warnings.warn(f"the fit did not converge: {problem}", ConvergenceWarning, stacklevel=2)
-    elif folds:
-        compared = ranking(
-            {"fitted model": held_out(likelihood, folds, steps, values, optimum.grid)}, likelihood
-        )
-    trials = trials_table(likelihood, scores)
+    elif request.folds:
+        scored = held_out(likelihood, request.folds, request.steps, values, optimum.grid)
+        compared = ranking({"fitted model": scored}, likelihood)
     return Fit(
-        model,
-        method,
-        seed,
-        estimates,
-        trials,
-        problem,
-        tuple(notes),
-        diagnostics,
-        held_out=compared,
-        effort_factor=likelihood.effort_factor,
-        inputs=input_files(model.experiment, data),
+        likelihood, request.method, estimates, scores.forecast, problem, tuple(notes), diagnostics, compared
     )
 
 
-def _check_request(
-    model: Model,
-    method: str | None,
-    grid: GridAxes | None,
-    priors: Mapping[str, Distribution] | None,
-    draws: int,
-    steps: int,
-) -> None:
-    if not model.free:
-        raise InputError("nothing to fit; name the free parameters")
-    if method not in (None, *INTERVALS):
-        raise unknown("method", method, INTERVALS)
-    if grid and (method not in (None, "grid") or priors):
-        raise InputError("a grid is for the method 'grid' only")
-    if priors and method not in (None, "posterior"):
-        raise InputError("priors are for the method 'posterior' only")
-    for name, value, least in (("draws", draws, 10), ("steps", steps, 1)):
-        if not isinstance(value, int) or value < least:
-            raise InputError(f"{name} = {value!r} must be a whole number from {least} up")
-    limits.DRAWS.check(draws)
+def _fit_groups(likelihood: Likelihood, request: _Request, groups: Groups) -> Fit:
+    if request.method == "hierarchical":
+        return _fit_hierarchy(likelihood, request, groups)
+    owned = [groups.of_choices == number for number in range(len(groups.names))]
+    most_games = max(len(set(likelihood.game[own.any(axis=1)].tolist())) for own in owned)
+    parts, failed, forecast = [], [], None
+    for number, own in enumerate(owned):
+        found = _fit_all(likelihood.of_choices(own, most_games), request)
+        few = f"; this group's {own.sum():,} choices are too few or too alike" * found.converged
+        note = found.estimates["note"] + np.where(found.estimates["identified"], "", few)
+        parts.append(groups.names.iloc[[number]].merge(found.estimates.assign(note=note), how="cross"))
+        failed += [f"{groups.label(number)}: {found.problem}"] * (not found.converged)
+        forecast = found.forecast.taken_where(own, forecast or found.forecast)
+    assert forecast is not None
+    problem = f"in {len(failed):,} of {len(parts):,} groups, such as {failed[0]}" if failed else ""
+    estimates = pd.concat(parts, ignore_index=True)
+    return Fit(
+        likelihood,
+        request.method,
+        estimates,
+        forecast,
+        problem,
+        likelihood.encoded.records.notes,
+        groups=estimates,
+    )
 
 
-def _maximum(likelihood: Likelihood, steps: int) -> tuple[Optimum, list[Estimate]]:
-    """The optimum and its estimates. The search starts again from any higher point that a profile finds."""
-    start = None
-    for _ in range(RESTARTS):
-        optimum = optimum_by_gradient(likelihood, steps, start)
-        if optimum.problem:
-            break
-        assert optimum.evaluation is not None
-        try:
-            return optimum, profile_intervals(Objective(optimum.likelihood), optimum.evaluation)
-        except LocalMaximum as local:
-            start = local.higher.point
-    unbounded = [
-        Estimate(name, value, np.nan, np.nan, False, "")
-        for name, value in zip(likelihood.model.free, optimum.values, strict=True)
+def _fit_hierarchy(likelihood: Likelihood, request: _Request, groups: Groups) -> Fit:
+    check_hierarchy(likelihood, groups)
+    pooled = _fit_all(likelihood, request._replace(method="ml"))
+    if not pooled.converged:
+        return pooled
+    around = [Estimate(*row) for row in pooled.estimates.itertuples(index=False)]
+    found = fit_hierarchy(pooled.likelihood, groups, around, request.draws)
+    medians = found.estimates["estimate"].to_numpy()[::2]
+    scales = ", ".join(
+        f"{name} {scale.name}" for name, scale in zip(likelihood.model.free, found.scales, strict=True)
+    )
+    notes = (
+        *pooled.notes,
+        f"A spread is the sd between the {len(groups.names):,} groups, on these scales: {scales}",
+    )
+    lognormal = [
+        name
+        for name, scale in zip(likelihood.model.free, found.scales, strict=True)
+        if scale.name == "log" and not scale.low
     ]
-    return optimum._replace(problem=optimum.problem or "each maximum led on to a higher one"), unbounded
+    varying = (
+        tuple(lognormal) if "player" in groups.names and not likelihood.model.experiment.nested() else ()
+    )
+    forecast = pooled.likelihood.scores(medians).forecast
+    return Fit(
+        pooled.likelihood,
+        "hierarchical",
+        found.estimates,
+        forecast,
+        found.problem,
+        notes,
+        found.draws,
+        groups=found.groups,
+        varying=varying,
+    )
 
 
 def _with_engine_error(found: list[Estimate], optimum: Optimum, notes: list[str]) -> list[Estimate]:
-    """Say how approximate the engine is, and allow for that in the profile intervals."""
-    likelihood, best, coarser = optimum.likelihood, optimum.evaluation, optimum.coarser
-    plan, note = likelihood.plan, f"The engine {likelihood.plan.engine_name!r} is approximate"
+    """Say how approximate the engine is, and allow for that in the intervals."""
+    plan, coarser = optimum.likelihood.plan, optimum.coarser
+    note = f"The engine {plan.engine_name!r} is approximate"
     if coarser is None:
         notes.append(note)
     elif is_automatic(plan):
         notes.append(f"{note}: its effort was raised to {plan.effort:,}, where the estimates stopped moving")
     else:
-        change = coarser.likelihood.scores(optimum.values).total - likelihood.scores(optimum.values).total
-        notes.append(
-            f"{note}: a quarter of its effort of {plan.effort:,} changes the log likelihood by {change:+.2f}"
-        )
-    if best is None or coarser is None or coarser.evaluation is None:
+        values = ", ".join(f"{value:.3g}" for value in coarser.values)
+        notes.append(f"{note}: a quarter of its effort of {plan.effort:,} gives the estimates {values}")
+    if coarser is None or optimum.scored is None or coarser.scored is None:
         return found
-    return _stretched(found, (best.point - coarser.evaluation.point) / (STEP - 1), likelihood.model.space)
+    return _stretched(
+        found, (optimum.scored.point - coarser.scored.point) / (STEP - 1), optimum.likelihood.model.space
+    )
 
 
 def _stretched(found: list[Estimate], shift: np.ndarray, space: SearchSpace) -> list[Estimate]:

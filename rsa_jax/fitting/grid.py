@@ -1,7 +1,7 @@
-"""The likelihood over a grid of settings, and estimates from it where there is no gradient."""
+"""The likelihood over a grid of settings, and estimates from a region of it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ def grid_settings(model: Model, grid: GridAxes) -> pd.DataFrame:
     return pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
 
 
-def settings_to_search(model: Model, given: GridAxes) -> pd.DataFrame:
+def settings_to_search(model: Model, given: GridAxes, points: int = POINTS) -> pd.DataFrame:
     """The settings to try: the given axes, and a coarse one for each other free parameter."""
     for name in given.keys() - set(model.free):
         raise InputError(f"{name} has a grid but is not free")
@@ -47,22 +47,30 @@ def settings_to_search(model: Model, given: GridAxes) -> pd.DataFrame:
     for name, start, low, high in zip(
         model.free, model.start, model.space.low, model.space.high, strict=True
     ):
-        around = np.clip(np.sinh(np.arcsinh(start) + np.linspace(-1.5, 1.5, POINTS)), low, high)
-        axes[name] = given.get(name, np.linspace(low, high, POINTS) if high - low < FAR else around)
+        around = np.clip(np.sinh(np.arcsinh(start) + np.linspace(-1.5, 1.5, points)), low, high)
+        axes[name] = given.get(name, np.linspace(low, high, points) if high - low < FAR else around)
     return grid_settings(model, axes)
 
 
 def grid_estimates(model: Model, table: pd.DataFrame) -> tuple[list[Estimate], str]:
-    """The best setting of a `table` with a `log_likelihood` column, and why it is not to be trusted, if so.
+    """The best setting of a `table` by its `log_likelihood`, and why it is not to be trusted, if so."""
+    totals = table["log_likelihood"]
+    return region_estimates(model, table, totals.idxmax(), totals >= totals.max() - Z**2 / 2)
+
+
+def region_estimates(
+    model: Model, table: pd.DataFrame, best_row: Hashable, fits: pd.Series
+) -> tuple[list[Estimate], str]:
+    """The same, given the best row and those that fit as well.
 
     An interval runs out to the nearest values that the data reject, or to the limits if there are none.
     """
-    best = table.loc[table["log_likelihood"].idxmax()]
+    best = table.loc[best_row]
     estimates, problem = [], ""
     for name, least, most in zip(model.free, model.space.low, model.space.high, strict=True):
-        profile = table.groupby(name)["log_likelihood"].max()
+        profile = fits.groupby(table[name]).any()
         values = profile.index.to_numpy()
-        allowed = np.flatnonzero(profile >= best["log_likelihood"] - Z**2 / 2)
+        allowed = np.flatnonzero(profile)
         low, high = np.array([least, *values, most])[[allowed[0], allowed[-1] + 2]]
         estimate = judge_estimate(model, name, best[name], low, high)
         if not estimate.identified and len(allowed) < len(values):

@@ -79,12 +79,14 @@ def judge_estimate(model: Model, name: str, value: float, low: float, high: floa
 
 def _design_effects(objective: Objective, maximum: Evaluation, covariance: np.ndarray) -> np.ndarray:
     """How much more the estimates vary between games than a true model would have them; at least 1."""
-    games = objective.likelihood.encoded.games
+    likelihood, games = objective.likelihood, len(objective.likelihood.games)
     if games < LEAST_GAMES:
         return np.ones(len(covariance))
-    by_game = np.zeros((games, len(covariance)))
-    np.add.at(by_game, objective.likelihood.game, maximum.trial_gradients)
-    return np.maximum(1, games * (by_game @ covariance).var(axis=0, ddof=1) / np.diag(covariance))
+    by_game = np.zeros((likelihood.encoded.games, len(covariance)))
+    np.add.at(by_game, likelihood.game, maximum.trial_gradients)
+    return np.maximum(
+        1, games * (by_game[likelihood.games] @ covariance).var(axis=0, ddof=1) / np.diag(covariance)
+    )
 
 
 def _confounds(model: Model, maximum: Evaluation) -> list[str]:

@@ -9,12 +9,9 @@ import numpy as np
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.checks import applies, value_range
 from rsa_jax.experiment.loading import load
-from rsa_jax.experiment.schema import Experiment, plain_key
-from rsa_jax.registry import ENGINES
+from rsa_jax.experiment.schema import Experiment
 
-RESULT_COLUMNS = ("log_likelihood", "chain", "draw", "divergent")
-#: For each value of a fit's `engine`, the engines to choose among.
-FITTING_ENGINES = {"auto": ENGINES, "filter": {"filter": "rsa_jax.inference.filtering:GaussianFilter"}}
+RESULT_COLUMNS = ("log_likelihood", "chain", "draw", "divergent", "distance", "fits")
 #: A limit this far out stands for none.
 FAR = 1e3
 #: Values keep this far from their limits, where gradients may not exist.
@@ -53,7 +50,7 @@ class Model:
     """An experiment with the parameters to fit. The others keep the experiment's values.
 
     A `lapse` replaces the experiment's own. `ranges` narrows where free
-    parameters are sought. The engine "filter" is a fast approximation for large real-valued lexicons.
+    parameters are sought.
     """
 
     def __init__(
@@ -63,17 +60,12 @@ class Model:
         *,
         lapse: float | None = None,
         ranges: Mapping[str, tuple[float, float]] | None = None,
-        engine: str = "auto",
     ) -> None:
-        self.experiment, self.engine = load(experiment, **({} if lapse is None else {"lapse": lapse})), engine
+        self.experiment = load(experiment, **({} if lapse is None else {"lapse": lapse}))
         if self.experiment.grid or self.experiment.vary:
             raise InputError(
                 "a fit takes one setting for all players, but the experiment has [grid] or [vary]"
             )
-        if engine not in FITTING_ENGINES:
-            raise unknown("engine", engine, FITTING_ENGINES)
-        if engine != "auto" and self.experiment.agent != "rsa":
-            raise InputError(f"the engine {engine!r} needs an RSA agent with the prior 'gaussian' or 'beta'")
         self.numbers: dict[str, float | list] = self.experiment.numbers()
         self.free = tuple(name.strip() for name in (free.split(",") if isinstance(free, str) else free))
         for name in self.free:
@@ -99,10 +91,6 @@ class Model:
             raise unknown("parameter", name, scalars)
         if name in RESULT_COLUMNS:
             raise InputError(f"a fit's tables have a column named {name!r}; give your parameter another name")
-        if plain_key(name) == "repair_above" and name not in self.experiment.parameters:
-            raise InputError(
-                f"{name} cannot be fitted, since a likelihood takes the requests as they were made"
-            )
         if not applies(self.experiment, name):
             raise InputError(f"{name} has no effect in this experiment")
 

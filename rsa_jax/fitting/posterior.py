@@ -1,6 +1,7 @@
 """A posterior over the free parameters, by NumPyro's No-U-Turn sampler."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,9 @@ from rsa_jax.errors import InputError
 from rsa_jax.fitting.intervals import AT_LIMIT, Estimate
 from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import FAR, Model
+from rsa_jax.fitting.scoring import Linearised
 from rsa_jax.game.keys import seed_key
+from rsa_jax.model.logspace import dot
 
 CHAINS = 2
 PRIOR_SCALE = 10.0
@@ -53,14 +56,24 @@ def _checked(name: str, prior: object, low: float, high: float) -> dist.Distribu
 
 
 def sample(
-    likelihood: Likelihood, priors: Mapping[str, dist.Distribution], around: list[Estimate], draws: int
+    likelihood: Likelihood,
+    priors: Mapping[str, dist.Distribution],
+    around: list[Estimate],
+    draws: int,
+    local: Linearised | None,
 ) -> pd.DataFrame:
-    """`draws` from each chain, after half as many of warm-up. Chains start apart, near the maximum."""
+    """Chains start apart, near the maximum. A sampled engine is stood in for by its `local` model there."""
     free, rng = likelihood.model.free, np.random.default_rng(likelihood.seed)
+
+    def total(values: jax.Array) -> jax.Array:
+        if local is None:
+            return likelihood.total(values)
+        shifts = dot(local.slopes.mean, jnp.arcsinh(values) - local.point)
+        return jax.nn.log_softmax(local.log_chances + shifts)[np.arange(len(shifts)), local.chosen].sum()
 
     def joint() -> None:
         values = jnp.stack([numpyro.sample(name, priors[name]) for name in free])
-        numpyro.factor("the games' likelihood", likelihood.total(values))
+        numpyro.factor("the games' likelihood", total(values))
 
     def starts(estimate: Estimate) -> jax.Array:
         value, low, high = estimate.estimate, estimate.low, estimate.high
@@ -70,23 +83,37 @@ def sample(
         return jnp.asarray(np.where(np.abs(places) < 1e3, places, rng.uniform(-2, 2, CHAINS)))
 
     with likelihood.precision():
-        kernel = NUTS(joint, dense_mass=True, max_tree_depth=7, forward_mode_differentiation=True)
-        mcmc = MCMC(
-            kernel,
-            num_warmup=max(100, draws // 2),
-            num_samples=draws,
-            num_chains=CHAINS,
-            # One compilation for all chains, run in turn.
-            chain_method=lambda chain: jax.jit(lambda inputs: jax.lax.map(chain, inputs)),
-            progress_bar=False,
-        )
         first = {each.parameter: starts(each) for each in around}
-        mcmc.run(seed_key(likelihood.seed), init_params=first, extra_fields=("diverging",))
-        found = jax.device_get(mcmc.get_samples() | {"divergent": mcmc.get_extra_fields()["diverging"]})
-    chain, draw = np.divmod(np.arange(CHAINS * draws), draws)
-    return pd.DataFrame(
-        {"chain": chain + 1, "draw": draw + 1} | {name: found[name] for name in (*free, "divergent")}
+        options = {"dense_mass": True, "max_tree_depth": 7, "forward_mode_differentiation": True}
+        found = run_chains(joint, likelihood.seed, draws, first, **options)
+    return draws_table({name: found[name] for name in (*free, "divergent")})
+
+
+def run_chains(
+    model: Callable[[], None],
+    seed: int,
+    draws: int,
+    first: Mapping[str, jax.Array] | None = None,
+    **options: Any,
+) -> dict[str, np.ndarray]:
+    """`draws` from each chain, after half as many of warm-up, and whether each was `divergent`."""
+    mcmc = MCMC(
+        NUTS(model, **options),
+        num_warmup=max(100, draws // 2),
+        num_samples=draws,
+        num_chains=CHAINS,
+        # One compilation for all chains, run in turn.
+        chain_method=lambda chain: jax.jit(lambda inputs: jax.lax.map(chain, inputs)),
+        progress_bar=False,
     )
+    mcmc.run(seed_key(seed), init_params=first, extra_fields=("diverging",))
+    return jax.device_get(mcmc.get_samples() | {"divergent": mcmc.get_extra_fields()["diverging"]})
+
+
+def draws_table(columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    count = len(columns["divergent"])
+    chain, draw = np.divmod(np.arange(count), count // CHAINS)
+    return pd.DataFrame({"chain": chain + 1, "draw": draw + 1, **columns})
 
 
 def summarise_draws(draws: pd.DataFrame, around: list[Estimate]) -> tuple[pd.DataFrame, str]:

@@ -31,6 +31,8 @@ PLAYERS = ("speaker", "listener")
 PLACING = ("game", "episode", "block", "trial", *PLAYERS)
 #: The columns of the utterances that a speaker added on request.
 REPAIR = re.compile(r"repair_[1-9]\d?")
+GROUP = "group of the fit"
+FREE_TEXT = "; to fit free text, use --to curves (to='curves')"
 MEETING = ["run", "episode", "pair"]
 
 
@@ -51,8 +53,11 @@ class Records:
             raise self.blame(is_wrong.index[is_wrong].min(), cause)
 
 
-def read_records(data: Data, named: Mapping[str, str], swap_roles: str) -> Records:
-    """`named` gives the source's own names for columns. `swap_roles` stands in for unnamed players."""
+def read_records(data: Data, named: Mapping[str, str], swap_roles: str, by: str | None = None) -> Records:
+    """`named` gives the source's own names for columns. `swap_roles` stands in for unnamed players.
+
+    The column `by` is carried along as `GROUP`, unless it is the game or the player.
+    """
     for name in named.keys() - {*ALIASES, *EXTRA}:
         raise unknown("kind of column", name, NAMES)
     table = _as_text(data, named)
@@ -62,6 +67,10 @@ def read_records(data: Data, named: Mapping[str, str], swap_roles: str) -> Recor
         rows, notes = _parse(table, columns)
     except InputError as error:
         raise InputError(str(error).replace(f"{table.attrs['path']}, line", source)) from None
+    if by not in (None, "game", "run", "player"):
+        column = columns.get(by) or next(iter(columns_called(list(table), [by])), by)
+        require_columns(table, [column], "; by also takes game and player")
+        rows[GROUP] = labels(table, column).fillna("NA")
     if rows.empty:
         raise InputError(f"{table.attrs['path']} has no trials")
     records = Records(rows, source, ())
@@ -88,7 +97,7 @@ def _as_text(data: Data, named: Mapping[str, str]) -> pd.DataFrame:
     elif (path := Path(data)).is_dir():
         parts = read_trials(path)
         if not parts:
-            raise InputError(f"{path} holds no trials; give a run's folder, or a CSV file of trials")
+            raise InputError(f"{path} holds no trials; give a run's folder, or a file of trials{FREE_TEXT}")
         frame, name = pd.concat(parts), str(path)
     else:
         known = {name: column for name, column in named.items() if name in ALIASES}
@@ -112,7 +121,7 @@ def _find(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
             columns[name] = column
     require_columns(table, columns.values())
     for name in ("target", "response"):
-        require_columns(table, [columns.get(name, name)], f"; name yours with --{name}")
+        require_columns(table, [columns.get(name, name)], f"; name yours with --{name}{FREE_TEXT}")
     return columns
 
 
@@ -128,7 +137,7 @@ def _parse(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, 
         notes.append(f"{is_filler.sum():,} rows with no target, utterance or response are left out")
     if "role" in columns:
         heard = table[columns["role"]].str.lower().map(ROLES) == "listener"
-        refuse(table, columns["role"], heard, "expected one row for each trial, the speaker's")
+        refuse(table, columns["role"], heard, "expected one row for each trial, the speaker's", FREE_TEXT)
     for name in PLACING:
         if name in columns:
             is_gap = labels(table, columns[name], [""] if name in PLAYERS else MISSING).isna()

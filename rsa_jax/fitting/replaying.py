@@ -10,11 +10,15 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from rsa_jax.game.keys import RandomKeys, Use
+from rsa_jax.game.kinds import reasoners_of
 from rsa_jax.game.loop import Game, Loop
 from rsa_jax.game.script import NO_RESPONSE, Script
 from rsa_jax.inference.engine import Precomputed
 from rsa_jax.model.logspace import safe_log
 from rsa_jax.model.meanings import Params
+
+#: A float32 rounds a much smaller chance to none.
+LEAST_CHANCE = 1e-35
 
 
 class Played(NamedTuple):
@@ -37,6 +41,13 @@ class Forecast(NamedTuple):
     accuracy: Array
     #: The chance that the speaker repeats the pair's last utterance for this target.
     repetition: Array
+    #: The chance of every utterance and of every response, if they were asked for.
+    options: tuple[Array, Array] | None = None
+
+    def taken_where(self, choices: np.ndarray, other: "Forecast") -> "Forecast":
+        """By record: this one's forecasts of the marked utterances and responses, and else the other's."""
+        marks = Forecast(choices, choices[:, 0], choices[:, 1], choices[:, 0])  # type: ignore[arg-type]
+        return jax.tree.map(np.where, marks, self, other)
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ class Replayer:
     """All that is static about a replay."""
 
     game: Game
+    with_options: bool = False
 
     def games(self, params: Params, played: Played, seed: Array) -> Forecast:
         """Replay a batch of games, which share their tables."""
@@ -65,14 +77,21 @@ class Replayer:
                 length + jnp.asarray(trials.repairs.expected_length),
             )
         chances = jnp.stack([said, _of(listening, trials.response)], axis=-1)
+        if (
+            not any(each.theory.can_rule_out for each in reasoners_of(self.game.agent))
+            and chances.dtype == jnp.float32
+        ):
+            chances = jnp.maximum(chances, LEAST_CHANCE)
         # A sampler that failed to move reports an effective size of 0, and its chances mean nothing.
-        chances = jnp.where((jax.vmap(self.game.agent.ess)(states) == 0).any(), jnp.nan, chances)
+        failure = jnp.where((jax.vmap(self.game.agent.ess)(states) == 0).any(), jnp.nan, 0.0)
+        chances += failure
         happened = jnp.stack([scripted.played, scripted.played & (trials.response != NO_RESPONSE)], axis=-1)
         return Forecast(
             log_chances=safe_log(jnp.where(happened, chances, 1.0)),
             length=length,
             accuracy=_of(listening, trials.target),
             repetition=_of(speaking, played.previous),
+            options=(speaking + failure, listening) if self.with_options else None,
         )
 
 

@@ -1,4 +1,4 @@
-"""The likelihood's maximum, by its gradient or on a grid, at an effort that no longer moves it.
+"""The likelihood's maximum, at an effort that no longer moves it.
 
 A sampled engine's noise blurs its choices, and so biases estimates in proportion to 1 / effort.
 """
@@ -11,12 +11,19 @@ import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import ComputeError
+from rsa_jax.fitting.intervals import Estimate, LocalMaximum, profile_intervals
 from rsa_jax.fitting.likelihood import Likelihood
-from rsa_jax.fitting.optimisation import Evaluation, Objective, maximise
+from rsa_jax.fitting.optimisation import Objective, maximise
+from rsa_jax.fitting.scoring import Scored, score
 from rsa_jax.runner.effort import STEP, is_automatic
 
 #: A move of one standard error gains this much log likelihood.
 RISE_OF_ONE_SE = 0.5
+#: The error left is a third of the last move, so this leaves half a standard error.
+MOST_MOVE = 1.5
+RESTARTS = 4
+#: Each step of a sampled engine replays the games many times.
+MOST_SAMPLED_STEPS = 25
 
 
 class GridScores(NamedTuple):
@@ -29,35 +36,62 @@ class GridScores(NamedTuple):
 class Optimum(NamedTuple):
     likelihood: Likelihood
     values: np.ndarray
-    #: How much higher it is than the values of the coarser optimum that led here.
-    rise: float
     #: Why it is not to be trusted, if so.
     problem: str = ""
-    #: Where a search by gradient ended, or what a grid's search found.
-    evaluation: Evaluation | None = None
+    #: With their intervals, unless a grid was searched or there is a problem.
+    estimates: list[Estimate] | None = None
+    #: What a sampled engine's search ended with, or what a grid's search found.
+    scored: Scored | None = None
     grid: GridScores | None = None
+    #: The optimum at a quarter of the effort, and how many standard errors this one lies from it.
     coarser: "Optimum | None" = None
+    move: float = 0
 
 
-def optimum_by_gradient(likelihood: Likelihood, steps: int, start: np.ndarray | None = None) -> Optimum:
-    """The optimum within `steps` steps of the point `start`, or without it of the best of a few starts."""
+def maximum(likelihood: Likelihood, steps: int) -> Optimum:
+    """By the gradient where beliefs are exact, and else by Fisher scoring."""
+    return _by_scoring(likelihood, steps) if likelihood.plan.effort else _by_gradient(likelihood, steps)
+
+
+def _no_maximum(steps: int) -> str:
+    return f"no maximum within {steps} steps; allow more, or start from other values"
+
+
+def _by_gradient(likelihood: Likelihood, steps: int) -> Optimum:
+    """The search starts again from any higher point that a profile finds."""
+    objective = Objective(likelihood)
+    start = objective.best_start()
+    for _ in range(RESTARTS):
+        best, converged = maximise(objective, start, steps)
+        values = likelihood.model.space.values(best.point)
+        if not converged:
+            return Optimum(likelihood, values, _no_maximum(steps))
+        try:
+            return Optimum(likelihood, values, estimates=profile_intervals(objective, best))
+        except LocalMaximum as local:
+            start = local.higher
+    return Optimum(likelihood, values, "each maximum led on to a higher one")
+
+
+def _by_scoring(likelihood: Likelihood, steps: int) -> Optimum:
+    model, steps = likelihood.model, min(steps, MOST_SAMPLED_STEPS)
 
     def search(own: Likelihood, coarser: Optimum | None) -> Optimum:
-        objective = Objective(own)
-        point = coarser.evaluation.point if coarser and coarser.evaluation else start
-        first = objective.best_start() if point is None else objective.at(point)
-        best, converged = maximise(objective, first, steps)
-        values, problem = own.model.space.values(best.point), ""
-        if not converged:
-            problem = f"no maximum within {steps} steps; allow more, or start from other values"
-        elif own.plan_at(values).engine_name != own.plan.engine_name:
-            problem = (
-                f"the estimates left the range of the engine {own.plan.engine_name!r}; narrow the ranges, "
-                "use a grid, or set inference to that engine to accept its bias"
-            )
-        return Optimum(own, values, best.log_likelihood - first.log_likelihood, problem, evaluation=best)
+        before = coarser.scored if coarser else None
+        start = before.point if before else model.space.point(model.start)
+        found = score(own, start, steps, before.local.slopes if before else None)
+        values = model.space.values(found.point)
+        own.plan = own.plan_at(values)
+        if not found.converged:
+            return Optimum(own, values, _no_maximum(steps), scored=found)
+        move = (np.abs(found.point - start) / found.local.standard_errors(found.point)).max()
+        return Optimum(own, values, "", found.estimates(own), found, move=move)
 
-    return _checked(likelihood, search)
+    # The search begins at the engine's own starting effort, which is then the first quarter.
+    first = (
+        likelihood.with_effort(STEP * likelihood.plan.effort) if is_automatic(likelihood.plan) else likelihood
+    )
+    return _checked(first, search, most_tries=None)
 
 
 def optimum_on_grid(likelihood: Likelihood, settings: pd.DataFrame) -> Optimum:
@@ -75,14 +109,16 @@ def optimum_on_grid(likelihood: Likelihood, settings: pd.DataFrame) -> Optimum:
         best = np.nanargmax(totals)
         before = (points == coarser.values).all(axis=1).argmax() if coarser else best
         own.plan = own.plan_at(points[best])
-        rise = totals[best] - totals[before]
-        return Optimum(own, points[best], rise, problem, grid=GridScores(points, by_game))
+        move = math.sqrt(max(0, totals[best] - totals[before]) / RISE_OF_ONE_SE)
+        return Optimum(own, points[best], problem, grid=GridScores(points, by_game), move=move)
 
-    return _checked(likelihood, search)
+    return _checked(likelihood, search, most_tries=3)
 
 
-def _checked(likelihood: Likelihood, search: Callable[[Likelihood, Optimum | None], Optimum]) -> Optimum:
-    """The optimum at an effort whose last raise moved it by under a standard error, or half the tolerance."""
+def _checked(
+    likelihood: Likelihood, search: Callable[[Likelihood, Optimum | None], Optimum], most_tries: int | None
+) -> Optimum:
+    """The optimum at an effort that leaves little error, in standard errors or as a share."""
     tolerance, latest = likelihood.model.experiment.tolerance, None
 
     def from_latest(own: Likelihood) -> Optimum:
@@ -95,9 +131,9 @@ def _checked(likelihood: Likelihood, search: Callable[[Likelihood, Optimum | Non
         if fine.problem:
             return math.nan
         share = np.abs(fine.values - coarse.values) / (np.abs(coarse.values) + 1e-4)
-        return min(tolerance * math.sqrt(max(0, fine.rise) / RISE_OF_ONE_SE), 2 * share.max())
+        return min(tolerance * fine.move / MOST_MOVE, share.max() / (STEP - 1))
 
-    checked = likelihood.check_effort(from_latest, error)
+    checked = likelihood.check_effort(from_latest, error, most_tries)
     optimum, coarser, effort = checked.answer, checked.answer.coarser, checked.plan.effort
     if checked.within_tolerance or coarser is None:
         return optimum

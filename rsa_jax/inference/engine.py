@@ -160,7 +160,7 @@ class Engine(ABC, Generic[P, M, B]):
     effort: int = 0
 
     #: Whether, under fixed random numbers, its answers are smooth in the parameters.
-    has_gradients: ClassVar[bool] = False
+    is_smooth: ClassVar[bool] = False
     #: Whether runs estimate its numerical error. An engine that is itself a slow check has no such time.
     is_checked: ClassVar[bool] = True
     #: Whether it heeds `samples_in_use`, which spares that estimate a second compilation.

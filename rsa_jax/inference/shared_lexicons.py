@@ -69,7 +69,7 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
     #: Whether every agent is asked about every target and utterance.
     asks_all: bool = False
 
-    has_gradients = True
+    is_smooth = True
 
     @property
     @abstractmethod

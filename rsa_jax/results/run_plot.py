@@ -62,6 +62,8 @@ def plot_run(
 
 
 def _draw_speech(ax: Axes, said: pd.DataFrame, utterances: list[str], colours: np.ndarray) -> None:
+    if said.empty:
+        ax.text(0.5, 0.5, "only listens", ha="center", color="0.4", transform=ax.transAxes)
     x, y = said.index.to_numpy() + 1, pd.Index(utterances).get_indexer(said["utterance"])
     faces, rings = (colours[said[name].cat.codes] for name in ("response", "target"))
     ax.scatter(

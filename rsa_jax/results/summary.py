@@ -52,6 +52,12 @@ def swept_columns(summary: pd.DataFrame) -> list[str]:
     return list(summary.columns[: list(summary.columns).index("measure")])
 
 
+def counted_from_one(cells: pd.DataFrame) -> pd.DataFrame:
+    """People's files may count episodes and blocks from 0, or go on counting blocks across partners."""
+    cells = cells.assign(episode=cells["episode"].rank(method="dense").astype(int))
+    return cells.assign(block=cells.groupby("episode")["block"].rank(method="dense").astype(int))
+
+
 def has_single_words(summary: pd.DataFrame) -> bool:
     """A large sweep brings only last values, where a length of 1 may be the end of a reduction."""
     means, names = summary["mean"].dropna(), summary["measure"]

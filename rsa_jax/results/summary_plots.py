@@ -23,7 +23,14 @@ from rsa_jax.results.plots import (
     row_of_panels,
     value_labels,
 )
-from rsa_jax.results.summary import AT_FIRST_BLOCK, CONTRASTS, OF_LENGTH, has_single_words, swept_columns
+from rsa_jax.results.summary import (
+    AT_FIRST_BLOCK,
+    CONTRASTS,
+    OF_LENGTH,
+    counted_from_one,
+    has_single_words,
+    swept_columns,
+)
 
 KINDS = ("curves", "parameter", "heatmap")
 #: A sweep is drawn as curves up to this many lines in a panel, and rows of panels.
@@ -127,7 +134,7 @@ def plot_summary(
         with row_of_panels(len(measures[:most]), title) as (figure, axes):
             for ax, name in zip(axes, measures, strict=False):
                 _draw_lines(ax, summary, name, by[0], styles)
-            axes[0].legend()
+            _legend_below(figure, axes[0], len(axes))
         return figure
 
     labels = value_labels(summary[by[1]].unique().tolist())
@@ -137,7 +144,7 @@ def plot_summary(
             for ax, name in zip(row, measures, strict=True):
                 _draw_lines(ax, summary[summary[by[1]] == value], name, by[0], styles)
                 ax.set_title(f"{by[1]} = {label}", fontsize=11)
-        grid[0, 0].legend()
+        _legend_below(figure, grid[0, 0], len(measures))
     return figure
 
 
@@ -179,7 +186,7 @@ def _line_styles(summary: pd.DataFrame, column: str) -> dict[Any, dict[str, Any]
     if pd.api.types.is_numeric_dtype(summary[column]) and len(labels) > 3:
         colours = mpl.colormaps["viridis"](np.linspace(0, 0.9, len(labels)))
     return {
-        value: {"color": colours[number % len(colours)], "label": f" {column} = {label}"}
+        value: {"color": colours[number % len(colours)], "label": f"{column} = {label}"}
         for number, (value, label) in enumerate(labels.items())
     }
 
@@ -218,8 +225,14 @@ def _plot_at_one_block(
                 draw_band(ax, own[by[0]], own, marker="." * (len(own) <= 40), **style)
             ax.set(xlabel=by[0], ylabel=label)
         if len(by) == 2 and not as_map:
-            axes[0].legend()
+            _legend_below(figure, axes[0], len(axes))
     return figure
+
+
+def _legend_below(figure: Figure, ax: Axes, panel_count: int) -> None:
+    """A sweep's lines fill its panels, and leave no room for a legend."""
+    handles = ax.get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=min(4, 2 * panel_count), fontsize=9)
 
 
 def check_beside_people(people: pd.DataFrame, settings: int) -> None:
@@ -243,10 +256,9 @@ def plot_beside_people(
         ]
         names = pd.concat(parts, axis="columns").agg(", ".join, axis="columns")
     check_beside_people(people, names.nunique())
-    # People's files may count from 0, or on across partners.
-    people = people.assign(episode=people["episode"].rank(method="dense").astype(int))
-    people = people.assign(block=people.groupby("episode")["block"].rank(method="dense").astype(int))
-    groups = {"people": people} | {str(name): own for name, own in summary.groupby(names, sort=False)}
+    groups = {"people": counted_from_one(people)} | {
+        str(name): own for name, own in summary.groupby(names, sort=False)
+    }
 
     firsts = {
         name: own.loc[own["measure"] == "length", "mean"].iloc[:1].mean() for name, own in groups.items()

@@ -20,6 +20,10 @@ def agents_of(experiment):
     return list(build_society(experiment).agents)
 
 
+def pairs_of(experiment):
+    return [edge[:2] for edge in experiment.edges]
+
+
 def communities_of(experiment):
     society = build_society(experiment)
     return {
@@ -68,7 +72,8 @@ def test_a_graph_comes_back_from_its_file(tmp_path, writer, nodes):
     path = tmp_path / ("edges.xlsx" if writer == "workbook" else "edges.txt")
     WRITERS[writer](graph, path)
     experiment = load(edges=path)
-    assert experiment.edges == tuple(itertools.pairwise(map(str, nodes)))
+    weight = () if "without data" in writer or "without names" in writer else (7,)
+    assert experiment.edges == tuple(pair + weight for pair in itertools.pairwise(map(str, nodes)))
     assert agents_of(experiment) == list(map(str, nodes))
 
 
@@ -82,7 +87,7 @@ def test_a_graph_comes_back_from_its_file(tmp_path, writer, nodes):
         '"from"\t"to"\n"7"\t1\t2\n"8"\t2\t3\n"9"\t3\t1\n',
         "V1,V2,V3\n1,2,1\n2,3,1\n3,1,1\n",
         "V1 V2\n1 1 2\n2 2 3\n3 3 1\n",
-        "Pilot\n\nFrom;To;Weight;\n1;2;0,5;\n2;3;;\n3;1;1;\n",
+        "Pilot\n\nFrom;To;Weight;\n1;2;0,5;\n2;3;2;\n3;1;1;\n",
         "# A triangle, by hand\n1  2\n# the rest\n2  3 \n3  1\n",
         "1 2 {'weight': 2, 'kind': 'x'}\n2 3 {}\n3 1 {'weight': 1}\n",
         "1.000000000000000000e+00 2.000000000000000000e+00\n2e+00 3\n3 1\n",
@@ -91,7 +96,7 @@ def test_a_graph_comes_back_from_its_file(tmp_path, writer, nodes):
 )
 def test_triangles(file, text):
     experiment = load(edges=file(text))
-    assert (experiment.agents, experiment.edges) == (3, (("1", "2"), ("2", "3"), ("3", "1")))
+    assert (experiment.agents, pairs_of(experiment)) == (3, [("1", "2"), ("2", "3"), ("3", "1")])
 
 
 @pytest.mark.parametrize(
@@ -137,6 +142,7 @@ def test_no_edge_is_taken_for_a_header_or_a_comment(file, edges):
         ("from,to\n1,2\n#REF!,2\n", "line 3: #REF! marks a gap"),
         ("from,to\n1,1.0\n", "line 2: agent '1' cannot meet itself"),
         ("from,to\n", "has no edges"),
+        ("from,to,weight\na,b,2\nb,c,\n", "line 3: weight: expected a number"),
     ],
 )
 def test_edge_lists_in_doubt_are_refused(file, text, cause):
@@ -193,7 +199,7 @@ def test_new_edges_leave_agents_in_their_communities(file):
 )
 def test_edges_in_python_name_their_agents(edges):
     experiment = load(edges=edges)
-    assert (experiment.agents, experiment.edges) == (("0", "1", "2"), (("0", "1"), ("1", "2")))
+    assert (experiment.agents, pairs_of(experiment)) == (("0", "1", "2"), [("0", "1"), ("1", "2")])
 
 
 def test_pairs_may_leave_out_some_of_the_experiments_agents():

@@ -1,13 +1,11 @@
 """Estimates against closed forms for a coin-tossing speaker, and against the truth behind simulated games."""
 
-from typing import NamedTuple
-
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from coins import COIN, TOSSES, UNIT, likelihood_ratio_interval, tosses
+from scipy import stats
 from support import bank_efforts, in_process
 
 import rsa_jax
@@ -21,48 +19,6 @@ from rsa_jax.fitting.search import optimum_on_grid
 
 TRUTH = {"alpha": 5.0, "cost_weight": 0.35, "discount": 0.65}
 DYADS, SAMPLES = 128, 40
-TOSSES = 8
-
-
-class Coin(NamedTuple):
-    """Says w1 with a fixed chance, and guesses as a listener."""
-
-    world: object
-    params: dict
-
-    def start(self, key):
-        return jnp.zeros(())
-
-    def speak(self, state, target, context):
-        chance = self.params["heads"] * self.params["share"]
-        return jnp.log(jnp.stack([chance, 1 - chance]))
-
-    def listen(self, state, utterance, context):
-        return jnp.zeros(2)
-
-    def observe(self, state, seen):
-        return state
-
-
-COIN = rsa_jax.load("arbitrariness", agent=Coin, parameters={"heads": 0.5, "share": 1.0, "idle": 0.0})
-UNIT = {"heads": (0, 1)}
-
-
-def tosses(*heads):
-    """A game for each count of w1."""
-    rows = [
-        (game, "w1" if toss < count else "w2") for game, count in enumerate(heads) for toss in range(TOSSES)
-    ]
-    return pd.DataFrame(rows, columns=["run", "utterance"]).assign(target="o1", response="o1")
-
-
-def likelihood_ratio_interval(heads, total, widening=1.0):
-    def excess(chance):
-        fall = stats.binom.logpmf(heads, total, heads / total) - stats.binom.logpmf(heads, total, chance)
-        return 2 * fall - widening * stats.chi2.ppf(0.95, 1)
-
-    low = optimize.brentq(excess, 1e-9, heads / total) if heads else 0
-    return low, optimize.brentq(excess, heads / total, 1 - 1e-9)
 
 
 @pytest.mark.parametrize("heads", [(2, 1, 3, 0, 2), (0, 0, 0, 0, 0)])
@@ -199,7 +155,7 @@ def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monke
 def test_an_estimate_that_still_moves_at_the_greatest_effort_is_refused(sampled, monkeypatch):
     bank_efforts(monkeypatch, 1024, 1024)
     with pytest.warns(RuntimeWarning, match="from 256 to 1,024 still moved alpha"):
-        fit = rsa_jax.fit(*sampled, "alpha")
+        fit = rsa_jax.fit(rsa_jax.load(sampled[0], tolerance=0.01), sampled[1], "alpha")
     assert not fit.converged and fit.estimates["low"].isna().all()
 
 
@@ -261,16 +217,14 @@ def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_p
         ({"method": "mle"}, "did you mean 'ml'"),
         ({"lapse": 2}, "lapse = 2.*less than or equal to 1"),
         ({"folds": 3}, "number of games, 2"),
-        ({"engine": "filter"}, "needs an RSA agent with the prior"),
+        ({"to": "curve"}, "did you mean 'curves'"),
+        ({"to": "curves", "by": "game"}, "by has no effect"),
+        ({"runs": 10}, "runs has no effect"),
+        ({"method": "hierarchical"}, "needs by"),
+        ({"method": "hierarchical", "by": "game"}, "2 groups are too few"),
+        ({"by": "cohort"}, "cohort"),
     ],
 )
 def test_a_bad_request_names_its_cause(options, cause):
     with pytest.raises(InputError, match=cause):
         rsa_jax.fit("arbitrariness", tosses(1, 2), **{"free": "alpha"} | options)
-
-
-def test_an_engine_without_a_gradient_refuses_maximum_likelihood():
-    with pytest.raises(InputError, match="no gradient"):
-        rsa_jax.fit(
-            rsa_jax.load("reduction", prior="beta", inference="particles"), tosses(1), "alpha", method="ml"
-        )

@@ -105,7 +105,7 @@ def test_the_experiment_is_stored_whole(everything, tmp_path):
 def test_a_bank_forgets_with_its_agent_and_keeps_what_departed_partners_showed():
     keys = {"agents": 6, "topology": "mixing", "episodes": 8, "blocks": 2, "alpha": 4, "cost_weight": 2}
     experiment = rsa_jax.load(
-        "community", **keys, turnover=0.3, record=["probabilities"], effort=2**12, post_test=False
+        "community", **keys, turnover=0.3, record=["probabilities"], effort=2**14, post_test=False
     )
     result = rsa_jax.simulate(experiment, runs=2)
     replayed = rsa_jax.replay(experiment, result)

@@ -49,7 +49,13 @@ def test_a_topology_can_be_added_from_outside(monkeypatch):
             return [(0, other) for other in range(1, len(society.agents))]
 
     monkeypatch.setitem(TOPOLOGIES, "star", Star())
-    keys = {"agent": "reinforcement", "agents": 5, "topology": "star", "episodes": 3}
+    keys = {
+        "agent": "reinforcement",
+        "agents": 5,
+        "topology": "star",
+        "episodes": 3,
+        "first_speaker": "first",
+    }
     trials = rsa_jax.simulate(rsa_jax.load("arbitrariness", **keys), runs=20).trials
     assert (set(trials["speaker"]), set(trials["listener"])) == ({1}, {2, 3, 4, 5})
 
@@ -76,7 +82,8 @@ def test_contact_is_the_share_of_pairs_across_communities():
 def test_edge_lists_as_people_save_them(text, tmp_path):
     (tmp_path / "edges.csv").write_bytes(text.encode())
     experiment = rsa_jax.load("community", edges=tmp_path / "edges.csv", episodes=2)
-    assert (experiment.agents, experiment.edges) == (("a", "b", "c"), (("a", "b"), ("b", "c")))
+    assert experiment.agents == ("a", "b", "c")
+    assert [edge[:2] for edge in experiment.edges] == [("a", "b"), ("b", "c")]
 
 
 @pytest.mark.parametrize(

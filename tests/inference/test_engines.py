@@ -53,7 +53,7 @@ def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
     )
     pairs, trials = jax.tree.map(lambda of_runs: of_runs[0], script_from_trials(rows, 4)[:2])
     script = Script(pairs, np.array([0, *communities]), {}, trials)
-    game = Game(agent, Schedule.of_known_trials(plan.structure.world, 2), shape, one_observer=True)
+    game = Game(agent, Schedule.of_known_trials(plan.structure.world, 2, 0), shape, one_observer=True)
 
     @jax.jit
     def strangers(params, key):

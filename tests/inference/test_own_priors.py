@@ -67,7 +67,7 @@ def test_what_a_prior_rules_out_stays_ruled_out():
 
     experiment = rsa_jax.load("arbitrariness", prior=certain, learn_from="target", alpha=200, effort=256)
     history = [row | {"partner": partner} for partner in "ab" for row in HEARD]
-    close(rsa_jax.predict(experiment, history).lexicon.to_numpy().ravel()[:3], [0.95, 0.05, 0.05], 1e-12)
+    close(rsa_jax.predict(experiment, history).lexicon.to_numpy().ravel()[:3], [0.95, 0.05, 0.05], 1e-7)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,99 @@
+"""A finished fit to a corpus's curves."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rsa_jax.experiment.loading import load
+from rsa_jax.experiment.schema import Experiment
+from rsa_jax.fitting.result import estimates_text, fit_folder
+from rsa_jax.results import storage
+from rsa_jax.results.folder import OutputFolder
+from rsa_jax.results.notebook import as_html
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+HEADING = "The nearest setting; each interval spans the 95% region, out to the nearest rejected values"
+#: If the best curves are this many standard errors from the people's on average, the model misses them.
+MISS = 2
+
+
+@dataclass(frozen=True, repr=False)
+class CurveFit:
+    start: Experiment
+    estimates: pd.DataFrame
+    #: Each setting with its `distance` from the people's curves, and whether it `fits` as well as the best.
+    diagnostics: pd.DataFrame
+    #: Each cell's value for the `people` and the best `model`, and its range over the region.
+    curves: pd.DataFrame
+    games: int
+    runs: int
+    problem: str
+    inputs: tuple[Path, ...]
+
+    def __repr__(self) -> str:
+        return self.report
+
+    def _repr_html_(self) -> str:
+        return as_html(self.report.partition("\n")[0], {self.problem or HEADING: self.estimates})
+
+    @property
+    def converged(self) -> bool:
+        return not self.problem
+
+    @property
+    def values(self) -> dict[str, float]:
+        return dict(zip(self.estimates["parameter"], self.estimates["estimate"].tolist(), strict=True))
+
+    @property
+    def experiment(self) -> Experiment:
+        return load(self.start, **self.values)
+
+    @property
+    def region(self) -> pd.DataFrame:
+        return self.diagnostics[self.diagnostics["fits"]]
+
+    @property
+    def report(self) -> str:
+        distance = self.diagnostics["distance"]
+        miss, failed = np.sqrt(distance.min() / len(self.curves)), distance.isna()
+        lines = [
+            f"{self.start.name}, fitted to the curves of {self.games:,} games",
+            f"{len(self.curves)} means of {', '.join(self.curves['measure'].unique())}; "
+            "lengths are relative to the first block",
+            f"{len(self.diagnostics):,} settings of {self.runs:,} runs, "
+            f"of which {len(self.region):,} fit as well as the best",
+            *[f"{failed.sum():,} settings could not be computed"] * bool(failed.any()),
+            "",
+            f"DID NOT CONVERGE: {self.problem}" if self.problem else HEADING,
+            estimates_text(self.estimates, with_notes=self.converged),
+            "",
+            f"The best curves are {miss:.1f} standard errors from the people's (root mean square)",
+            *["So the model misses these curves, and the region holds only its nearest misses"]
+            * bool(miss > MISS),
+        ]
+        return "\n".join(lines)
+
+    def plot(self) -> "Figure":
+        """The people's curves beside the best setting's, and the region that fits as well."""
+        from rsa_jax.fitting.plots import plot_curve_fit
+
+        return plot_curve_fit(self.curves, self.diagnostics, list(self.values), self.start.name)
+
+    def save(self, path: str | Path, overwrite: bool = False, figure: str = "png") -> Path:
+        with fit_folder(path, overwrite, self.inputs, figure) as folder:
+            self.write(folder)
+        return Path(path)
+
+    def write(self, folder: OutputFolder) -> None:
+        for name in ("estimates", "diagnostics", "curves"):
+            storage.write_table(folder, name, getattr(self, name))
+        folder.write_text("report.txt", self.report + "\n")
+        storage.write_figure(folder, self.plot())
+        if self.converged:
+            storage.write_experiment(folder, self.experiment, storage.provenance())
+        folder.publish()

@@ -1,0 +1,52 @@
+"""Fits to a corpus's curves, on simulated games whose truth is known."""
+
+import pandas as pd
+import pytest
+from support import in_process
+
+import rsa_jax
+from rsa_jax.errors import InputError
+
+TRUTH = {"alpha": 6.0, "cost_weight": 0.3}
+GRID = {"alpha": "2:12:11", "cost_weight": "0:0.6:13"}
+GAMES, SAMPLES = 60, 30
+
+
+@pytest.fixture(scope="module")
+def trials():
+    return rsa_jax.simulate(rsa_jax.load("chai-reduction", **TRUTH), runs=GAMES * SAMPLES, seed=7).trials
+
+
+def test_the_region_covers_the_truth_and_rejects_most_settings(trials):
+    covered, shares = 0, []
+    for _, sample in trials.groupby((trials["run"] - 1) // GAMES):
+        fit = rsa_jax.fit("chai-reduction", sample, list(TRUTH), to="curves", grid=GRID)
+        covered += (fit.region[list(TRUTH)] - pd.Series(TRUTH)).abs().max(axis=1).min() < 1e-6
+        shares.append(fit.diagnostics["fits"].mean())
+    # A true 95% region falls short of this count about once in 300 seeds.
+    assert covered >= 25 and max(shares) < 0.4
+
+
+@pytest.fixture
+def free_text(trials, tmp_path):
+    """The agents' games as people might have typed them, three times as wordy."""
+    rows = trials[trials["run"] <= 300]
+    text = rows["length"].astype(int).map(lambda words: "the tall dancer " * words)
+    table = rows[["run", "block", "trial", "speaker", "target", "correct"]].assign(text=text)
+    table.rename(columns={"run": "game"}).to_csv(tmp_path / "people.csv", index=False)
+    return tmp_path / "people.csv"
+
+
+def test_the_command_fits_free_text(free_text, tmp_path):
+    arguments = "fit", "chai-reduction", free_text, "--free", "cost_weight", "--set", "alpha=6"
+    status, _, error = in_process(*arguments, "--out", tmp_path / "trials")
+    assert status == 2 and "--to curves" in error
+    assert in_process(*arguments, "--to", "curves", "--out", tmp_path / "fit")[0] == 0
+    row = pd.read_csv(tmp_path / "fit/estimates.csv").iloc[0]
+    assert row["low"] <= TRUTH["cost_weight"] <= row["high"] < row["low"] + 0.25
+    assert rsa_jax.load(tmp_path / "fit").cost_weight == pytest.approx(row["estimate"])
+
+
+def test_a_design_that_does_not_match_is_named(free_text):
+    with pytest.raises(InputError, match="set blocks to match"):
+        rsa_jax.fit(rsa_jax.load("chai-reduction", blocks=4), free_text, "alpha", to="curves")
