@@ -15,6 +15,15 @@ models = {
 }
 results = {name: rsa_jax.simulate(experiment) for name, experiment in models.items()}
 
+# The same guesses, where the two strangers speak first.
+design = [row.model_dump(exclude_none=True) for row in newcomer.design]
+for row in design[-2:]:
+    row["speaker"], row["listener"] = row["listener"], row["speaker"]
+guessed = {
+    "the newcomer speaks first": results["membership guessed"],
+    "the stranger speaks first": rsa_jax.simulate(rsa_jax.load(models["membership guessed"], design=design)),
+}
+
 # The same communities without the newcomer. From episode 10, a share of their pairs spans the two.
 in_contact = rsa_jax.load(
     newcomer,
@@ -45,12 +54,18 @@ with panels(2, 3, "Code-switching") as (figure, (first_words, (guesses, within, 
             f"{mean:.2f}",
         )
 
-    trials = results["membership guessed"].trials.query("episode == 16")
-    thinks = trials["speaker_thinks_a"].where(trials["speaker"] == "newcomer", trials["listener_thinks_a"])
-    by_trial = thinks.groupby(trials["trial"]).agg(["mean", "sem"]).rename(columns={"sem": "se"})
-    draw_curve(guesses, by_trial.assign(episode=1, block=by_trial.index))
-    guesses.set(title="Guessing a stranger's community", xlabel="trial", ylabel="chance of the true one")
-    print(f"the newcomer's chance of a stranger's true community, by trial: {shown(by_trial)}")
+    for colour, (name, result) in zip(COLOURS, guessed.items(), strict=False):
+        trials = result.trials.query("episode >= 16")
+        of_a = trials["speaker_thinks_a"].where(trials["speaker"] == "newcomer", trials["listener_thinks_a"])
+        # The first stranger is of community a, and the second of b.
+        by_run = (
+            of_a.where(trials["episode"] == 16, 1 - of_a).groupby([trials["trial"], trials["run"]]).mean()
+        )
+        by_trial = by_run.groupby("trial").agg(mean="mean", se="sem")
+        draw_curve(guesses, by_trial.assign(episode=1, block=by_trial.index), color=colour, label=name)
+        print(f"its chance of a stranger's true community, by trial, where {name}: {shown(by_trial)}")
+    guesses.set(title="Guessing a community", xlabel="trial", ylabel="chance of the true one", ylim=(0.4, 1))
+    guesses.legend()
 
     for ax, where in ((within, "within"), (across, "across")):
         alignment = rows(contact, f"alignment_{where}_communities")
