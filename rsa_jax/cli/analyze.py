@@ -22,6 +22,9 @@ def analyze(
     out: Out = None,
     overwrite: Overwrite = False,
     figure: Format = FigureFormat.png,
+    post_test: Annotated[
+        Path | None, typer.Option(help="A file of descriptions that were written after the game.")
+    ] = None,
     measure: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A measure or module:function, in place of the default ones."),
@@ -75,6 +78,7 @@ def analyze(
         content_words_only=content_words,
         permutations=permutations,
         seed=seed,
+        post_test=post_test,
         columns={name: context.params[name] for name in ALIASES if context.params[name] is not None},
         speaker_role=speaker_role,
         listener_role=listener_role,

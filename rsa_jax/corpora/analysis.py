@@ -17,6 +17,7 @@ from rsa_jax.corpora.arrays import batches
 from rsa_jax.corpora.corpus import Corpus
 from rsa_jax.corpora.entropy import entropy_test
 from rsa_jax.corpora.numbering import Numbered, number
+from rsa_jax.corpora.post_test import with_post_test
 from rsa_jax.corpora.reading import Source, read_corpus
 from rsa_jax.corpora.reduction import most_reduced, reduction_rates
 from rsa_jax.corpora.sharing import check_speakers, overlap
@@ -110,6 +111,7 @@ def analyze(
     content_words_only: bool = False,
     permutations: int = DEFAULT_PERMUTATIONS,
     seed: int = 0,
+    post_test: str | Path | pd.DataFrame | None = None,
     **layout: Any,
 ) -> Analysis:
     """Read people's games or a simulation's trials, and measure them as a simulation is measured.
@@ -118,13 +120,16 @@ def analyze(
     experiment, and otherwise to overlap and alignment. Groups of trials that differ in the `by` columns,
     or in a sweep's settings, are measured apart. `tag` adds parts of speech and clauses, with spaCy.
     `content_words_only` leaves English function words out of the utterances that measures compare.
-    `permutations=0` skips the entropy test. `read_corpus` describes `path` and the other options.
+    `permutations=0` skips the entropy test. `post_test` is a table of descriptions written after the game.
+    `read_corpus` describes `path` and the other options.
     """
     if permutations < 0 or seed < 0:
         raise InputError(f"permutations and seed cannot be negative, but are {permutations} and {seed}")
     limits.PERMUTATIONS.check(permutations)
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     corpus = read_corpus(path, keep=[name for name in by if name != "target"], **layout)
+    if post_test is not None:
+        corpus = with_post_test(corpus, post_test, layout.get("columns") or {})
     pipeline = tagging.load_pipeline(tagging.DEFAULT_MODEL) if tag else None
     further, experiment, swept = _further_measures(measures, corpus), None, {}
     if corpus.result:
@@ -155,7 +160,9 @@ def analyze(
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in pieces.items()}
     if "summary" not in tables:
         raise InputError("the trials have no length, choice or other value to measure")
-    sources = corpus.result.source.files if corpus.result else []
+    sources = [*corpus.result.source.files] if corpus.result else []
+    if isinstance(post_test, str | Path):
+        sources.append(Path(post_test).resolve())
     if isinstance(path, Result | pd.DataFrame):
         return Analysis(
             corpus.result.title if corpus.result else "", corpus, tables, sources, further, tokenize
