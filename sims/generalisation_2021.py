@@ -12,8 +12,8 @@ from common import data_options, errors_in_one_line
 
 import rsa_jax
 
-GRID = {"community_sd": [0, 0.25, 0.5, 1], "partner_sd": [0.5, 1, 1.5, 2, 3]}
-#: One effort for every setting keeps the sweep to a minute or two.
+GRID = {"community_sd": [0, 0.25, 0.5, 1, 1.5], "partner_sd": [0.5, 1, 1.5, 2, 3]}
+#: One effort for every setting keeps the sweep to a few minutes. Sharp settings would take far more.
 EFFORT = 2**13
 
 

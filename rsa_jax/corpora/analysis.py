@@ -16,13 +16,14 @@ from rsa_jax.corpora import tagging
 from rsa_jax.corpora.arrays import batches
 from rsa_jax.corpora.corpus import Corpus
 from rsa_jax.corpora.entropy import entropy_test
-from rsa_jax.corpora.numbering import Numbered, number
+from rsa_jax.corpora.numbering import Numbered, number, with_silent_agents
 from rsa_jax.corpora.post_test import with_post_test
 from rsa_jax.corpora.reading import Source, read_corpus
 from rsa_jax.corpora.reduction import most_reduced, reduction_rates
 from rsa_jax.corpora.sharing import check_speakers, overlap
 from rsa_jax.corpora.utterances import Tokenizer, content_words, words
 from rsa_jax.errors import InputError, unknown
+from rsa_jax.experiment.building import build_society
 from rsa_jax.experiment.changes import has_turnover
 from rsa_jax.experiment.code import import_user_code
 from rsa_jax.experiment.schema import Experiment, is_code, plain_key
@@ -238,6 +239,8 @@ def _summary(
         has_turnover(experiment) or "turnover" in map(plain_key, experiment.grid)
     )
     table, params = number(trials, tokenize, None if has_successors else experiment), {}
+    if experiment and has_successors:
+        table = with_silent_agents(table, build_society(experiment))
     if experiment:
         shared = experiment.numbers().keys() - {*experiment.vary, *experiment.grid}
         params = {name: np.array([experiment.numbers()[name]], np.float32) for name in shared}

@@ -11,6 +11,7 @@ from rsa_jax.corpora.corpus import OPTIONAL_COLUMNS, TRIAL_COLUMNS
 from rsa_jax.corpora.utterances import TIME, Tokenizer, word_counts
 from rsa_jax.experiment.building import episode_shape, stage
 from rsa_jax.experiment.schema import Experiment
+from rsa_jax.experiment.society import Society
 from rsa_jax.measures.games import MISSING
 
 
@@ -149,6 +150,21 @@ def _with_stays(agents: pd.DataFrame, game: pd.DataFrame, episodes: np.ndarray) 
     agents = agents.merge(stays.drop_duplicates(["run", "agent"]), how="left")
     first, last = (agents[end].astype(float).fillna(0) for end in ("first", "last"))
     return agents.assign(first=episodes.searchsorted(first), last=episodes.searchsorted(last, "right") - 1)
+
+
+def with_silent_agents(table: Numbered, society: Society) -> Numbered:
+    """Add the successors who were there but never played, and so are in no trial."""
+    known, episodes = table.agents, np.arange(len(table.episodes))
+    if "first" not in known:
+        return table
+    is_there = (known[["first"]].to_numpy() <= episodes) & (episodes <= known[["last"]].to_numpy())
+    counted = np.zeros((len(table.runs), len(episodes)), int)
+    np.add.at(counted, known["run"].to_numpy(), is_there)
+    silent = (np.array([society.present(each - 1).sum() for each in table.episodes]) - counted).clip(0)
+    run, episode = np.indices(silent.shape).reshape(2, -1).repeat(silent.ravel(), axis=1)
+    added = pd.DataFrame({"run": run, "community": 0, "first": episode, "last": episode})
+    agents = pd.concat([known, added]).sort_values("run", kind="stable", ignore_index=True)
+    return table._replace(agents=agents.assign(agent=agents.groupby("run").cumcount()))
 
 
 def _each_once(meetings: pd.DataFrame) -> pd.DataFrame:

@@ -34,6 +34,8 @@ def check_changes(experiment: Experiment, episodes: int) -> None:
     allowed, seen = ["episode", *MOVES, *RATES, *experiment.single_numbers()], set()
     for name, change in experiment.changes.items():
         episode = change.get("episode")
+        if episode is None:
+            raise InputError(f"changes.{name} needs the episode from which it holds")
         if type(episode) is not int or episode < 1:
             raise InputError(f"changes.{name}.episode = {shown(episode)} must be a whole number from 1")
         if episode > episodes:
@@ -43,6 +45,8 @@ def check_changes(experiment: Experiment, episodes: int) -> None:
         for key, value in change.items():
             if key in PRIOR_NUMBERS:
                 raise InputError(f"changes.{name}: {key} belongs to the prior, which agents keep for life")
+            if key == "repair_above" and key not in allowed:
+                raise InputError(f"changes.{name}: give the experiment a repair_above to start from")
             if key not in allowed and key in Experiment.model_fields:
                 raise InputError(f"changes.{name}: {key} cannot change during a run; let another kind join")
             if key not in allowed:

@@ -343,11 +343,15 @@ def _weighted_matching(edges: np.ndarray, weights: np.ndarray, rng: Generator) -
 def _by_community(
     membership: np.ndarray, present: np.ndarray, contact: float, rng: Generator
 ) -> list[tuple[int, int]]:
-    """Form pairs one by one, each across communities with chance `contact`. Any left over sit out."""
+    """Pairs of which a share `contact` spans two communities, on average and as far as the sizes allow.
+
+    Pairs across communities are added until they pass that share, and the last is kept by randomised
+    rounding. The other agents pair within their communities, and any left over sit out.
+    """
     free = [
         rng.permutation(present[membership[present] == each]).tolist() for each in range(membership.max() + 1)
     ]
-    pairs = []
+    pairs: list[tuple[int, int]] = []
 
     def take(among: list[list[int]]) -> int:
         place = int(rng.random() * sum(map(len, among)))
@@ -357,14 +361,16 @@ def _by_community(
             place -= len(members)
         return members.pop()
 
-    while sum(map(len, free)) > 1:
-        crossing = rng.random() < contact
-        eligible = [members for members in free if len(members) > (0 if crossing else 1)]
-        if len(eligible) < 1 + crossing:
-            if contact in (0, 1):
-                break
-            continue
-        agent = take(eligible)
-        own = free[membership[agent]]
-        pairs.append((agent, take([members for members in free if (members is not own) == crossing])))
+    def excess() -> float:
+        return len(pairs) - contact * (len(pairs) + sum(len(members) // 2 for members in free))
+
+    while sum(map(bool, free)) > 1 and (before := excess()) <= 0:
+        agent = take(free)
+        pairs.append((agent, take([members for members in free if members is not free[membership[agent]]])))
+        if excess() > 0 and rng.random() >= before / (before - excess()):
+            for each in pairs.pop():
+                free[membership[each]].append(each)
+            break
+    if contact < 1:
+        pairs += [pair for members in free for pair in zip(members[::2], members[1::2], strict=False)]
     return pairs

@@ -71,6 +71,8 @@ def plot_sweep(
             raise unknown("swept parameter", name, swept)
     if len(by) > 2 or kind not in (None, *KINDS):
         raise InputError(f"a plot takes one or two parameters, and its kind is one of {', '.join(KINDS)}")
+    if kind not in (None, "curves") and not by:
+        raise InputError(f"the kind {kind!r} needs a sweep, but this result has one setting")
     others, is_timed = [name for name in varied if name not in by], (episode, block) != (None, None)
     if is_timed and (kind == "curves" or not by):
         raise InputError("episode and block choose the moment at which a sweep is drawn against a parameter")

@@ -97,6 +97,15 @@ def test_measures_count_those_who_are_there(everything):
         pd.testing.assert_frame_equal(again.reset_index(drop=True), result.summary, check_dtype=False)
 
 
+def test_successors_who_never_play_count_in_an_analysis_too():
+    keys = {"agents": 3, "topology": "mixing", "episodes": 3, "blocks": 2, "pooling": "complete"}
+    result = rsa_jax.simulate(
+        rsa_jax.load("chai-arbitrariness", **keys, turnover=0.3, measures=MEASURES), runs=60
+    )
+    again = rsa_jax.analyze(result, permutations=0).summary
+    pd.testing.assert_frame_equal(again.reset_index(drop=True), result.summary, check_dtype=False)
+
+
 def test_the_experiment_is_stored_whole(everything, tmp_path):
     (tmp_path / "copy.toml").write_text(to_toml(everything[0].experiment))
     assert rsa_jax.load(tmp_path / "copy.toml") == everything[0].experiment

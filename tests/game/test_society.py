@@ -69,6 +69,15 @@ def test_contact_is_the_share_of_pairs_across_communities():
     close(np.mean(shares[2:]), 0.3, 0.03)
 
 
+@pytest.mark.parametrize(("agents", "count", "contact"), [(6, 2, 0.02), (8, 2, 0.1), (12, 3, 0.3), (8, 2, 1)])
+def test_small_communities_keep_to_that_share(agents, count, contact):
+    episodes = meetings(
+        agents=agents, communities=count, topology="communities", contact=contact, episodes=4000
+    )
+    sides = np.concatenate(episodes) // (agents // count)
+    close((sides[:, 0] != sides[:, 1]).mean(), contact, 0.01)
+
+
 @pytest.mark.parametrize(
     "text",
     [
