@@ -170,7 +170,7 @@ def _slopes(likelihood: Likelihood, plan: Plan, point: np.ndarray) -> Slopes:
 
 def _plan_for_slopes(likelihood: Likelihood, values: np.ndarray) -> Plan:
     """By a smooth engine if one serves, even where it is biased."""
-    factor = max(1, SLOPES_EFFORT * likelihood.effort_factor)
+    factor = max(min(1, likelihood.effort_factor), SLOPES_EFFORT * likelihood.effort_factor)
     for name in ENGINES:
         if resolve(ENGINES[name]).is_smooth:
             with suppress(InputError):
