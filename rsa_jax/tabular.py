@@ -91,15 +91,19 @@ def column_list(table: pd.DataFrame) -> str:
     return ", ".join(map(shown, table.columns[:LISTED_COLUMNS])) + more
 
 
+def refuse_pointed_thousands(text: str, where: str) -> None:
+    """Among decimal commas, 1.200 may be twelve hundred."""
+    if POINTED_THOUSANDS.fullmatch(text):
+        raise InputError(f"{where}: the point in {text!r} is ambiguous among decimal commas; write 1234,5")
+
+
 def parse_numbers(table: pd.DataFrame, column: str) -> pd.Series:
     """A column of a table from `read_table` as floats; an error names the first line at fault."""
     delimiter, numbers = table.attrs.get("delimiter", ","), {}
     for line, text in table[column].drop_duplicates().items():
         where = cell(table, line, column)
         if delimiter != "," and POINTED_THOUSANDS.fullmatch(text) and _has_decimal_commas(table):
-            raise InputError(
-                f"{where}: the point in {text!r} is ambiguous among decimal commas; write 1234,5"
-            )
+            refuse_pointed_thousands(text, where)
         numbers[text] = parse_number(text, delimiter=delimiter, where=where)
     return table[column].map(numbers).astype("float64")
 

@@ -46,7 +46,9 @@ def expected_names(named: Mapping[str, str]) -> list[str]:
     return [*aliases, *chain(*REFBANK_ALIASES.values()), *filter(None, named.values())]
 
 
-def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str]:
+def find_columns(
+    table: pd.DataFrame, named: Mapping[str, str], required: tuple[str, ...] = REQUIRED
+) -> dict[str, str]:
     """The file's column for each of ours that it has. Naming a column "" turns its search off."""
     spellings = {column.casefold(): column for column in table.columns}
     found = {name: spellings.get(column.casefold(), column) for name, column in named.items() if column}
@@ -63,7 +65,7 @@ def find_columns(table: pd.DataFrame, named: Mapping[str, str]) -> dict[str, str
             )
         if candidates:
             found[name] = candidates[0]
-    missing = [name for name in REQUIRED if name not in found]
+    missing = [name for name in required if name not in found]
     if missing:
         options = ", ".join(f"--{name}" for name in missing)
         raise InputError(

@@ -29,7 +29,7 @@ def with_post_test(game: Corpus, source: str | PathLike | pd.DataFrame, named: M
     if len(audiences) > 1:
         audiences = columns_called(audiences, AUDIENCE_COLUMNS[:2])
     own = {name: column for name, column in named.items() if name in NEEDED and column in table}
-    found = find_columns(table.assign(block="1"), own | {"block": "block"})
+    found = find_columns(table, own, required=())
     for name in (name for name in NEEDED if name not in found):
         raise InputError(f"{path} has no column for {name}; found: {column_list(table)}")
 
@@ -41,15 +41,20 @@ def with_post_test(game: Corpus, source: str | PathLike | pd.DataFrame, named: M
         rows["condition"] = given.replace(usual)
     rows.attrs = table.attrs
     post_test = read_messages(rows, {}, None, None, None, ())
-    if not post_test.trials["run"].astype(str).isin(game.trials["run"].astype(str)).any():
+    played = set(game.trials["run"].astype(str))
+    descriptions, texts = (
+        each[each["run"].astype(str).isin(played)] for each in (post_test.trials, post_test.messages)
+    )
+    if descriptions.empty:
         raise InputError(f"none of the games in {path} is among those that were played")
+    post_test.report.count("descriptions from other games", len(post_test.trials) - len(descriptions))
 
     episode = game.trials["episode"].max() + 1
-    game.report.notes.append(f"Post-test: {len(post_test.trials):,} descriptions from {path}")
+    game.report.notes.append(f"Post-test: {len(descriptions):,} descriptions from {path}")
     for reason, number in post_test.report.left_out.items():
         game.report.count(f"{reason}, in the post-test", number)
     trials, messages = (
-        pd.concat([getattr(game, name), getattr(post_test, name).assign(episode=episode)], ignore_index=True)
-        for name in ("trials", "messages")
+        pd.concat([before, after.assign(episode=episode)], ignore_index=True)
+        for before, after in ((game.trials, descriptions), (game.messages, texts))
     )
     return replace(game, trials=trials, messages=messages)

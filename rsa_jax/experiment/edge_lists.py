@@ -15,7 +15,7 @@ import pandas as pd
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.agent_names import Edge, agent_name, are_numbers, refuse_gap, weighted
 from rsa_jax.rows import Row, is_workbook, read_delimited, sheet_rows, split_rows
-from rsa_jax.tabular import SAMPLED_ROWS, as_text_table
+from rsa_jax.tabular import SAMPLED_ROWS, as_text_table, refuse_pointed_thousands
 from rsa_jax.text import ROW_NAME_HEADER, parse_number, shown
 
 HEADERS = (("from", "to"), ("source", "target"))
@@ -41,15 +41,17 @@ def read_edges(source: Path | pd.DataFrame, listed: Collection[str]) -> list[Edg
         where = "edges, row"
         rows, columns, weight, delimiter = _frame_rows(source)
     edges: list[Edge] = []
-    for row in rows:
+    weights = ["" if weight is None or weight >= len(row.cells) else row.cells[weight] for row in rows]
+    has_commas = any("," in text for text in weights)
+    for row, text in zip(rows, weights, strict=True):
         try:
             pair = _edge(row, columns, listed)
-            text = "" if weight is None or weight >= len(row.cells) else row.cells[weight]
-            edges.append(
-                pair
-                if weight is None
-                else weighted(pair, parse_number(text, delimiter=delimiter, where="weight"))
-            )
+            if weight is None:
+                edges.append(pair)
+                continue
+            if has_commas:
+                refuse_pointed_thousands(text, "weight")
+            edges.append(weighted(pair, parse_number(text, delimiter=delimiter, where="weight")))
         except InputError as error:
             raise InputError(f"{where} {row.line}: {error}") from None
     if not edges:

@@ -14,6 +14,7 @@ POST_TEST = """team,playerId,tangram,text,ownGroup
 1,p1,A,a person on one leg,otherGroup
 2,p2,A,tall skater,ownGroup
 2,p2,A,the one that skates,otherGroup
+3,p3,A,from a game that was left out,ownGroup
 """
 
 

@@ -142,6 +142,7 @@ def test_no_edge_is_taken_for_a_header_or_a_comment(file, edges):
         ("from,to\n1,2\n#REF!,2\n", "line 3: #REF! marks a gap"),
         ("from,to\n1,1.0\n", "line 2: agent '1' cannot meet itself"),
         ("from,to\n", "has no edges"),
+        ("from;to;weight\na;b;0,5\nb;c;1.200\n", "line 3: weight: the point in '1.200' is ambiguous"),
         ("from,to,weight\na,b,2\nb,c,\n", "line 3: weight: expected a number"),
     ],
 )
