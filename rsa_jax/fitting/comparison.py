@@ -119,7 +119,11 @@ def held_out(
     model = likelihood.model
     fold_of = np.random.default_rng(likelihood.seed).permutation(likelihood.encoded.games) % folds
     log_chances, values = np.zeros(likelihood.scored.shape), start
-    if grid is None and model.free and likelihood.plan.effort:
+    if not model.free:
+        scores = likelihood.scores(np.zeros(0))
+        likelihood.require_chances(scores)
+        return scores.forecast.log_chances
+    if grid is None and likelihood.plan.effort:
         assert start is not None
         return _held_out_nearby(likelihood, fold_of, linearise(likelihood, model.space.point(start)))
     for fold in range(folds):
@@ -127,13 +131,13 @@ def held_out(
         if grid is not None:
             totals = np.nan_to_num(grid.by_game[:, seen].sum(axis=1), nan=-np.inf)
             values = grid.settings[totals.argmax()]
-        elif model.free:
+        else:
             objective = Objective(likelihood, seen)
             best, converged = maximise(objective, objective.best_start(values), steps)
             if not converged:
                 raise ComputeError(f"the fit without fold {fold + 1} did not converge within {steps} steps")
             values = model.space.values(best.point)
-        scores = likelihood.scores(np.zeros(0) if values is None else values, unseen)
+        scores = likelihood.scores(values, unseen)
         likelihood.require_chances(scores)
         log_chances += scores.forecast.log_chances
     return log_chances

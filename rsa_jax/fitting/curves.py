@@ -72,6 +72,10 @@ def fit_curves(
         means, errors = _simulated(experiment, settings, runs, observed.cells)
         table = _judged(settings, means, errors, observed, runs)
         estimates, problem = region_estimates(model, table, table["distance"].idxmin(), table["fits"])
+        # Among settings that fit equally well, noise alone may have put the best at the grid's edge.
+        rivals = table.index[table["fits"]]
+        if problem and not all(region_estimates(model, table, row, table["fits"])[1] for row in rivals):
+            problem = ""
         own = {each.parameter: each for each in estimates if each.parameter not in (grid or {})}
         narrow = {
             name: np.linspace(each.low, each.high, points)

@@ -47,6 +47,12 @@ def test_the_command_fits_free_text(free_text, tmp_path):
     assert rsa_jax.load(tmp_path / "fit").cost_weight == pytest.approx(row["estimate"])
 
 
+def test_a_grid_that_stops_short_of_the_truth_says_so(free_text):
+    with pytest.warns(RuntimeWarning, match="extend the grid"):
+        fit = rsa_jax.fit("chai-reduction", free_text, "alpha", to="curves", grid={"alpha": [0.5, 1, 2]})
+    assert not fit.converged
+
+
 def test_a_design_that_does_not_match_is_named(free_text):
     with pytest.raises(InputError, match="set blocks to match"):
         rsa_jax.fit(rsa_jax.load("chai-reduction", blocks=4), free_text, "alpha", to="curves")
