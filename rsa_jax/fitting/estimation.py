@@ -278,6 +278,8 @@ def _with_engine_error(found: list[Estimate], optimum: Optimum, notes: list[str]
     """Say how approximate the engine is, and allow for that in the intervals."""
     plan, coarser = optimum.likelihood.plan, optimum.coarser
     note = f"The engine {plan.engine_name!r} is approximate"
+    if coarser is not None and coarser.problem:
+        coarser = None
     if coarser is None:
         notes.append(note)
     elif is_automatic(plan):

@@ -77,7 +77,8 @@ def _by_scoring(likelihood: Likelihood, steps: int) -> Optimum:
     model, steps = likelihood.model, min(steps, MOST_SAMPLED_STEPS)
 
     def search(own: Likelihood, coarser: Optimum | None) -> Optimum:
-        before = coarser.scored if coarser else None
+        # At a low effort, noise can lead a search astray. The next one then starts afresh.
+        before = coarser.scored if coarser and not coarser.problem else None
         start = before.point if before else model.space.point(model.start)
         found = score(own, start, steps, before.local.slopes if before else None)
         values = model.space.values(found.point)
@@ -123,13 +124,14 @@ def _checked(
 
     def from_latest(own: Likelihood) -> Optimum:
         nonlocal latest
-        if latest is None or not (latest.problem and is_automatic(own.plan)):
-            latest = search(own, latest)._replace(coarser=latest)
+        latest = search(own, latest)._replace(coarser=latest)
         return latest
 
     def error(fine: Optimum, coarse: Optimum) -> float:
         if fine.problem:
             return math.nan
+        if coarse.problem:
+            return math.inf
         share = np.abs(fine.values - coarse.values) / (np.abs(coarse.values) + 1e-4)
         return min(tolerance * fine.move / MOST_MOVE, share.max() / (STEP - 1))
 
