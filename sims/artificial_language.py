@@ -2,7 +2,7 @@
 
     python sims/artificial_language.py FOLDER [--out DIR] [--games N] [--effort N]
 
-FOLDER holds allClicks.csv, allDrops.csv and allWordPostTest.csv; docs/fitting.md says where they are
+FOLDER holds allClicks.csv, allDrops.csv and allWordPostTest.csv; docs/gallery.md says where they are
 published. Dyads named 8 objects, 4 at a time, with 16 made-up words, and swapped roles every trial.
 """
 
