@@ -122,7 +122,7 @@ def held_out(
     if not model.free:
         scores = likelihood.scores(np.zeros(0))
         likelihood.require_chances(scores)
-        return scores.forecast.log_chances
+        return np.asarray(scores.forecast.log_chances)
     if grid is None and likelihood.plan.effort:
         assert start is not None
         return _held_out_nearby(likelihood, fold_of, linearise(likelihood, model.space.point(start)))
