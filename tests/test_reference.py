@@ -90,6 +90,7 @@ def test_community_curves(name):
     close(curve(result, "accuracy"), expected["accuracy"], 0.03)
 
 
+@pytest.mark.slow
 def test_nearly_alike_partners():
     """Expected values: benchmarks/particle_filter.py, 1,536 networks of 524,288 particles an agent."""
     result = rsa_jax.simulate(rsa_jax.load("community", partner_sd=0.1, effort=4096), runs=512)

@@ -279,7 +279,10 @@ def _with_engine_error(found: list[Estimate], optimum: Optimum, notes: list[str]
     plan, coarser = optimum.likelihood.plan, optimum.coarser
     note = f"The engine {plan.engine_name!r} is approximate"
     if coarser is not None and coarser.problem:
-        coarser = None
+        notes.append(f"{note}, and a quarter of its effort gave no estimates")
+        return [
+            each._replace(note=each.note or "biased by an unknown amount; raise effort") for each in found
+        ]
     if coarser is None:
         notes.append(note)
     elif is_automatic(plan):

@@ -153,8 +153,8 @@ def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monke
 
 
 def test_an_estimate_that_still_moves_at_the_greatest_effort_is_refused(sampled, monkeypatch):
-    bank_efforts(monkeypatch, 1024, 1024)
-    with pytest.warns(RuntimeWarning, match="from 256 to 1,024 still moved alpha"):
+    bank_efforts(monkeypatch, 256, 256)
+    with pytest.warns(RuntimeWarning, match="from 64 to 256 still moved alpha"):
         fit = rsa_jax.fit(rsa_jax.load(sampled[0], tolerance=0.01), sampled[1], "alpha")
     assert not fit.converged and fit.estimates["low"].isna().all()
 

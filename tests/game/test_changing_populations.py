@@ -111,6 +111,7 @@ def test_the_experiment_is_stored_whole(everything, tmp_path):
     assert rsa_jax.load(tmp_path / "copy.toml") == everything[0].experiment
 
 
+@pytest.mark.slow
 def test_a_bank_forgets_with_its_agent_and_keeps_what_departed_partners_showed():
     keys = {"agents": 6, "topology": "mixing", "episodes": 8, "blocks": 2, "alpha": 4, "cost_weight": 2}
     experiment = rsa_jax.load(

@@ -54,7 +54,7 @@ def test_a_topology_can_be_added_from_outside(monkeypatch):
         "agents": 5,
         "topology": "star",
         "episodes": 3,
-        "first_speaker": "first",
+        "first_speaker": "lower",
     }
     trials = rsa_jax.simulate(rsa_jax.load("arbitrariness", **keys), runs=20).trials
     assert (set(trials["speaker"]), set(trials["listener"])) == ({1}, {2, 3, 4, 5})
@@ -146,6 +146,7 @@ def test_a_design_is_played_as_written(tmp_path):
     close(last["p_response"], view.listener.loc[last["utterance"], last["response"]], 1e-4)
 
 
+@pytest.mark.slow
 def test_meeting_again_resumes_a_belief_and_counts_nothing_twice():
     rows = [
         {"role": "listener", "utterance": "w1", "target": "o2"},
@@ -163,6 +164,7 @@ def test_meeting_again_resumes_a_belief_and_counts_nothing_twice():
     close(apart.lexicon, exact.lexicon, 0.08)
 
 
+@pytest.mark.slow
 def test_archived_partners_are_pooled_as_those_in_memory_are(monkeypatch):
     keys = {
         "agents": 6,

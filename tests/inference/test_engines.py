@@ -78,6 +78,7 @@ def test_lineages_against_importance_sampling_of_the_whole_hierarchy(discount):
 
 
 @pytest.mark.parametrize(("discount", "third"), [(1, "c1"), (0.8, "unknown")])
+@pytest.mark.slow
 def test_lineages_that_meet_again_against_importance_sampling_of_the_whole_hierarchy(discount, third):
     keys = {"alpha": 2, "cost_weight": 1, "community_sd": 1.5, "partner_sd": 0.5, "discount": discount}
     communities = {"a": "c1", "b": "c2", "c": third}
@@ -112,6 +113,7 @@ def test_lineages_that_meet_again_against_importance_sampling_of_the_whole_hiera
         close(rsa_jax.predict(experiment, history, "c").membership["c2"], in_second["c"] @ weights, 0.02)
 
 
+@pytest.mark.slow
 def test_particles_on_a_larger_lexicon_against_nuts():
     rows = [
         ("a", "listener", "o1", "w3 w4", "o2"),

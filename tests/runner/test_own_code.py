@@ -11,6 +11,7 @@ from support import close, curve, reference
 import rsa_jax
 
 
+@pytest.mark.slow
 def test_a_centred_copy_of_the_gaussian_prior_gives_the_reference_belief():
     case = reference("community-beliefs")["cases"][6]
     experiment = rsa_jax.load("community", prior=own_code.centred_gaussian, effort=8192)
@@ -18,6 +19,7 @@ def test_a_centred_copy_of_the_gaussian_prior_gives_the_reference_belief():
     close(listener, [case["listener_p"][utterance] for utterance in listener.index], 0.04)
 
 
+@pytest.mark.slow
 def test_constrained_sites_agree_with_the_beta_prior():
     history = [{"role": "speaker", "utterance": "w1", "response": response} for response in ("o1", "o2") * 4]
     history.append({"role": "listener", "utterance": "w2", "response": "o2"})
@@ -83,6 +85,7 @@ def test_bad_code_is_refused_before_simulating(changes, message):
 
 
 @pytest.mark.parametrize(("inference", "effort"), [("particles", 2048), ("svi", 300)])
+@pytest.mark.slow
 def test_sampling_engines_play_whole_runs_as_the_bank_does(inference, effort):
     experiment = rsa_jax.load("reduction", prior="beta", alpha=3, blocks=3, record=["probabilities"])
     bank = rsa_jax.simulate(experiment, runs=6).trials

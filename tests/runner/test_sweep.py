@@ -152,6 +152,7 @@ def start_and_wait_for_a_shard(folder, *more):
     return process
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_on_several_devices(uninterrupted, tmp_path):
     process = start_and_wait_for_a_shard(tmp_path)
     with (
@@ -176,6 +177,7 @@ print(len(set(Devices().map(lambda _: time.sleep(0.1) or jnp.zeros(1).device.id,
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "3\n"
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_a_killed_worker(uninterrupted, tmp_path):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
