@@ -278,23 +278,22 @@ def _with_engine_error(found: list[Estimate], optimum: Optimum, notes: list[str]
     """Say how approximate the engine is, and allow for that in the intervals."""
     plan, coarser = optimum.likelihood.plan, optimum.coarser
     note = f"The engine {plan.engine_name!r} is approximate"
-    if coarser is not None and coarser.problem:
-        notes.append(f"{note}, and a quarter of its effort gave no estimates")
-        return [
-            each._replace(note=each.note or "biased by an unknown amount; raise effort") for each in found
-        ]
-    if coarser is None:
+    has_failed = coarser is not None and bool(coarser.problem)
+    if coarser is None or has_failed:
         notes.append(note)
     elif is_automatic(plan):
         notes.append(f"{note}: its effort was raised to {plan.effort:,}, where the estimates stopped moving")
     else:
         values = ", ".join(f"{value:.3g}" for value in coarser.values)
         notes.append(f"{note}: a quarter of its effort of {plan.effort:,} gives the estimates {values}")
-    if coarser is None or optimum.scored is None or coarser.scored is None:
-        return found
-    return _stretched(
-        found, (optimum.scored.point - coarser.scored.point) / (STEP - 1), optimum.likelihood.model.space
-    )
+    if coarser and coarser.scored and optimum.scored and not has_failed:
+        shift = (optimum.scored.point - coarser.scored.point) / (STEP - 1)
+        found = _stretched(found, shift, optimum.likelihood.model.space)
+    # Below an engine's starting effort, two efforts can agree on a wrong estimate.
+    if has_failed or (plan.engine and plan.effort < plan.engine.default_effort):
+        unknown_bias = "biased by an unknown amount; raise effort"
+        found = [each._replace(note=each.note or unknown_bias) for each in found]
+    return found
 
 
 def _stretched(found: list[Estimate], shift: np.ndarray, space: SearchSpace) -> list[Estimate]:
