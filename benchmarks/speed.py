@@ -36,6 +36,7 @@ def main() -> int:
         help="a folder with people's games at any depth: handTagged.csv adds a row to `corpora`, "
         "and allClicks.csv one of some minutes to `fitting`",
     )
+    parser.add_argument("--seed", type=int, default=0, help="which experiments `draws` draws")
     options = parser.parse_args()
     if unknown := [name for name in options.jobs if name not in JOBS]:
         parser.error(f"no job is named {unknown[0]!r}; the jobs are {', '.join(JOBS)}")
@@ -51,7 +52,7 @@ def main() -> int:
     def rows(name: str) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                yield from JOBS[name](Bench(options.quick, Path(scratch), options.data))
+                yield from JOBS[name](Bench(options.quick, Path(scratch), options.data, options.seed))
             except Exception as error:  # The other jobs are still worth their time.
                 traceback.print_exc()
                 failed.append(name)

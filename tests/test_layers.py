@@ -9,6 +9,7 @@ from support import ROOT
 
 LAYERS = [
     "experiment",
+    "layout",
     "model",
     "inference",
     "game",

@@ -15,6 +15,8 @@ class Bench(NamedTuple):
     scratch: Path
     #: Holds people's games, if given.
     data: Path | None = None
+    #: Of the jobs that draw their cases at random.
+    seed: int = 0
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full

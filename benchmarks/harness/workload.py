@@ -1,5 +1,6 @@
 """One simulation or sweep, as a call, as a command and as a peer's job."""
 
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,7 +44,7 @@ class Workload:
 
     @property
     def arguments(self) -> list[str]:
-        changes = [f"--set={name}={value}" for name, value in self.changes.items()]
+        changes = [f"--set={name}={json.dumps(value)}" for name, value in self.changes.items()]
         grid = [f"--grid={name}={','.join(map(str, values))}" for name, values in self.grid.items()]
         return ["sweep" if grid else "run", self.preset, f"--runs={self.runs}", *changes, *grid]
 

@@ -4,6 +4,7 @@ from harness.rows import Job
 from jobs.continuous import community, svi, tangrams
 from jobs.corpora import corpora
 from jobs.discrete import contexts, discount, grid, long, network, reduction
+from jobs.draws import draws
 from jobs.features import exact, populations, predict, presets, societies, tables
 from jobs.fitting import fitting
 from jobs.hierarchy import moved, sds
@@ -14,6 +15,6 @@ from jobs.sizes import refusals, tenfold
 _IN_ORDER = (
     *(reduction, discount, contexts, long, grid, network, community, moved, sds, svi, tangrams),
     *(presets, tables, exact, societies, populations, predict, lexicons),
-    *(corpora, fitting, scaling, tenfold, refusals, cores),
+    *(corpora, fitting, scaling, tenfold, refusals, cores, draws),
 )
 JOBS: dict[str, Job] = {job.__name__: job for job in _IN_ORDER}

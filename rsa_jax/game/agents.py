@@ -204,7 +204,7 @@ class Reasoner:
     def _private(self, state: AgentState, kind: str, number: Array) -> Array:
         if self.symmetries is None or getattr(self.symmetries.table, kind).shape[1] == 1:
             return number
-        return jnp.asarray(getattr(self.symmetries.table, kind), jnp.int32)[state.relabelling, number]
+        return jnp.asarray(getattr(self.symmetries.table, kind), jnp.int32)[state.relabelling][number]
 
     def _public(self, state: AgentState, kind: str, values: Array) -> Array:
         if self.symmetries is None:

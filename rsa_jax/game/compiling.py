@@ -8,12 +8,21 @@ import jax
 
 #: Each compiled kernel takes some hundred of the 65,000 memory mappings that Linux allows a process.
 KEPT_KERNELS = 64
+# Turning off `xla_cpu_use_fusion_emitters` would compile sooner, but has given wrong numbers under JAX 0.10.
+CPU_OPTIONS: dict[str, Any] = {
+    # The lower level compiles sooner, and runs our kernels no slower.
+    "xla_backend_optimization_level": 1,
+    # Processors whose vectors are narrower ignore this.
+    "xla_cpu_prefer_vector_width": 512,
+    # Under JAX 0.10, this pass would remove `optimization_barrier` before it could keep two loops apart.
+    # The next would split loops among threads, while ours already keep the cores busy.
+    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+}
 
 
 @lru_cache(KEPT_KERNELS)
 def compiled(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
     """`function` under `jit`, given its first arguments."""
-    # On a CPU, the lower level compiles sooner and runs our kernels no slower. Turning off
-    # `xla_cpu_use_fusion_emitters` would compile sooner still, but has given wrong numbers under JAX 0.10.
-    options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
-    return jax.jit(partial(function, *static), compiler_options=options)
+    return jax.jit(
+        partial(function, *static), compiler_options=CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    )

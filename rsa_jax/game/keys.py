@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 
-from rsa_jax.inference.random_bits import as_uniform, mixed
+from rsa_jax.inference.random_bits import as_uniform, hashed, mixed
 
 
 class Use(IntEnum):
@@ -39,16 +39,22 @@ class RandomKeys(NamedTuple):
     run: ArrayLike
 
     def key(self, use: Use, *place: ArrayLike) -> Array:
-        # A light mix names the place, so that a draw costs one cryptographic hash and compiles quickly.
-        name = jnp.asarray(np.array([0x243F6A88, 0x85A308D3], np.uint32))
-        for part in (int(use), *place):
-            name = mixed(name + jnp.asarray(part).astype(jnp.uint32))
-        key = jax.random.wrap_key_data(jax.random.key_data(self.seed) ^ name, impl="threefry2x32")
+        key = jax.random.wrap_key_data(
+            jax.random.key_data(self.seed) ^ _name(use, place), impl="threefry2x32"
+        )
         return jax.random.fold_in(key, self.run)
 
     def uniforms(self, use: Use, *place: ArrayLike) -> Float[Array, " 2"]:
-        """Two numbers strictly between 0 and 1, from the two halves of one hash."""
-        return as_uniform(jax.random.key_data(self.key(use, *place)) >> 9).astype(jnp.float32)
+        """Two numbers strictly between 0 and 1. A whole run's take only one cryptographic hash."""
+        return as_uniform(hashed(self.key(Use.CHOICE), _name(use, place)) >> 9).astype(jnp.float32)
+
+
+def _name(use: Use, place: tuple[ArrayLike, ...]) -> UInt32[Array, " 2"]:
+    """Two numbers that stand for a place. The mix is light, so that it compiles quickly."""
+    name = jnp.asarray(np.array([0x243F6A88, 0x85A308D3], np.uint32))
+    for part in (int(use), *place):
+        name = mixed(name + jnp.asarray(part).astype(jnp.uint32))
+    return name
 
 
 def host_generator(seed: int, use: Use, *place: int) -> np.random.Generator:

@@ -242,6 +242,7 @@ class Loop:
             before: tuple[AgentState, Array], inputs: tuple[Trial, Array | None]
         ) -> tuple[tuple[AgentState, Array], Trials]:
             (states, node), (trial, played) = before, inputs
+            trial = game.schedule.with_constants(trial, seated.trials)
             if game.one_observer:
                 learned, outcome = pair.watch(states, trial)
             elif opening is None:

@@ -13,7 +13,7 @@ from rsa_jax.game.loop import Game, Loop, Trials
 from rsa_jax.game.opening import Opening
 from rsa_jax.game.post_test import PostTest, play_post_test
 from rsa_jax.game.script import Script
-from rsa_jax.inference.engine import Sharing
+from rsa_jax.inference.engine import Precomputed, Sharing
 from rsa_jax.model.meanings import Params
 
 
@@ -24,6 +24,13 @@ class Run(NamedTuple):
     ess: Array | np.ndarray
 
 
+def shared_by_everyone(game: Game, params: Params) -> Precomputed | None:
+    """The tables that all the runs of a setting can use, if there are any."""
+    if game.sharing is not Sharing.EVERYONE:
+        return None
+    return game.agent.precompute(params, RandomKeys(seed_key(0), 0).key(Use.PRECOMPUTE))
+
+
 def play_run(
     game: Game,
     params: Params,
@@ -32,12 +39,13 @@ def play_run(
     run: ArrayLike = 0,
     group: ArrayLike = 0,
     opening: Opening | None = None,
+    shared: Precomputed | None = None,
 ) -> Run:
     """Play run number `run` of a seed. Runs of one `group` use the same banks, and can share their tables."""
     # Shared banks never depend on the seed: their error is then no source of spread that `se` misses.
-    shared_keys, shared = RandomKeys(seed_key(0), group), None
-    if game.sharing is Sharing.EVERYONE:
-        shared = game.agent.precompute(params, shared_keys.key(Use.PRECOMPUTE))
+    shared_keys = RandomKeys(seed_key(0), group)
+    if shared is None:
+        shared = shared_by_everyone(game, params)
     loop = Loop(game, params, script, RandomKeys(seed, run), shared, shared_keys, opening)
     states, trials = loop.play(loop.start())
     post_test = play_post_test(loop, states) if game.post_test else None

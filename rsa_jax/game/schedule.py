@@ -96,6 +96,14 @@ class Schedule:
         more = jax.vmap(lambda turn: keys.uniforms(Use.REPAIR, episode, pair, number, turn)[0])
         return trial._replace(repair_uniforms=more(jnp.arange(self.repairs)), repairs=scripted.repairs)
 
+    def with_constants(self, trial: Trial, scripted: ScriptedTrials) -> Trial:
+        """With plain numbers for what never varies, so that agents work out nothing for the other cases."""
+        if len(self.world.contexts) == 1:
+            trial = trial._replace(context=np.int32(0))
+        if self.targets == "first" and scripted.target is None:
+            trial = trial._replace(target=np.int32(0))
+        return trial
+
     def context(self, target: Array, uniform: Array) -> Array:
         """One of the contexts that show the target, each as likely as the others."""
         if self.drawn_contexts == 1:

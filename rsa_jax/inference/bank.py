@@ -24,7 +24,14 @@ from rsa_jax.inference.noise import (
     lexicons_of,
     sobol_scores,
 )
-from rsa_jax.inference.shared_lexicons import CountBelief, CountMemory, SharedLexicons, SharedTables, marginal
+from rsa_jax.inference.shared_lexicons import (
+    CountBelief,
+    CountMemory,
+    SharedLexicons,
+    SharedTables,
+    marginal,
+    remembered,
+)
 from rsa_jax.inference.weights import effective_size, thinned, typical_size
 from rsa_jax.model.logspace import dot, from_best, safe_log
 from rsa_jax.model.meanings import Params
@@ -146,26 +153,29 @@ class Bank(SharedLexicons[BankFeatures]):
         self, precomputed: BankTables, belief: CountBelief, known: KnownMoments | None
     ) -> CountMemory:
         ess = effective_size(belief.log_weights)
-        memory = belief.memory._replace(ess=typical_size(belief.memory.ess, ess, self.memory_shape.episodes))
+        memory = remembered(belief)._replace(
+            ess=typical_size(belief.memory.ess, ess, self.memory_shape.episodes)
+        )
         if not self.pools or belief.meeting is None:
             return memory
         return self._send(
             precomputed, memory, belief.meeting.slot, belief.log_weights, belief.log_prior, known
         )
 
-    def rediscount(self, precomputed: BankTables, memory: CountMemory, meeting: Meeting) -> CountMemory:
+    def rediscount(self, precomputed: BankTables, belief: CountBelief) -> CountBelief:
         def resend(slot: Array, memory: CountMemory) -> CountMemory:
             assert memory.counts is not None
             log_prior = self.log_prior(precomputed, memory, slot)
             log_weights = marginal(log_prior) + self.evidence(precomputed, memory.counts[slot])
             return self._send(precomputed, memory, slot, from_best(log_weights, axis=0), log_prior)
 
-        assert memory.messages is not None
+        memory = remembered(belief)
+        assert memory.messages is not None and belief.meeting is not None
         communities = len(self.memory_shape.communities)
         # Up to the last partner who has sent a message, which a new one has not.
         met = jnp.max(memory.messages.any(axis=(1, 2, 3)) * jnp.arange(1, len(memory.messages) + 1))
         slots = communities * (communities > 1) if self.merges else met
-        return jax.lax.fori_loop(0, slots, resend, memory)
+        return self.believe(precomputed, jax.lax.fori_loop(0, slots, resend, memory), belief.meeting, True)
 
     def _cavity(self, precomputed: BankTables, memory: CountMemory, slot: Array) -> tuple[Array, Array]:
         """A partner's mean and covariance given the other partners, for each community that it may have."""

@@ -18,12 +18,15 @@ from rsa_jax.inference.distributions import log_chances, options_of
 from rsa_jax.inference.engine import Cost, Meeting, Sharing
 from rsa_jax.inference.shared_lexicons import CountBelief, CountMemory, SharedLexicons, SharedTables
 from rsa_jax.inference.sites import Site, Sites
-from rsa_jax.inference.weights import LogWeights, effective_size, typical_size
+from rsa_jax.inference.weights import LogWeights, effective_size, thinned, typical_size
+from rsa_jax.layout.axes import padded_length
 from rsa_jax.model.logspace import LOG_ZERO, dot, floored, from_best, safe_log
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import PARTNER, POPULATION
 
 ADVICE = "let auto sample other hierarchies"
+#: Log likelihoods, of which each partner's greatest is 0.
+Evidence = Float[Array, "partner lexicon"]
 
 
 class Atoms(NamedTuple):
@@ -95,8 +98,13 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
     def precompute(self, params: Params, key: Array) -> SharedTables:
         sites = lexicon_sites(self.sites)
         choices = np.indices([site.options for site in sites for _ in range(math.prod(site.shape))], np.int16)
+        count = choices[0].size
+        # Copies of the last lexicon, which get no weight, fill the axis up to a length that sums quickly.
+        choices = np.pad(
+            choices.reshape(len(choices), -1).T, [(0, padded_length(count) - count), (0, 0)], "edge"
+        )
         # XLA would otherwise work out the tables while compiling, a thousand times more slowly.
-        choices = jax.lax.optimization_barrier(choices.reshape(len(choices), -1).T)
+        choices = jax.lax.optimization_barrier(choices)
 
         def under(upper: dict[str, Array], choice: Array) -> tuple[Array, Array]:
             values, prototype = dict(upper), self.sites.run(params, upper, key)[1]
@@ -107,12 +115,15 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
             chances = [log_chances(trace[site.name].distribution, values[site.name]).sum() for site in sites]
             return lexicon, floored(sum(chances))
 
-        every = jax.vmap(under, (None, 0), (-1, 0))
+        def every(upper: dict[str, Array]) -> tuple[Array, Array]:
+            lexicons, log_chances = jax.vmap(under, (None, 0), (-1, 0))(upper, choices)
+            return lexicons, thinned(log_chances, count)
+
         if not self.pools:
-            return self.tabulate(params, *every({}, choices))
+            return self.tabulate(params, *every({}))
         upper, log_chance = self._atoms(params, key)
-        lexicons = every(jax.tree.map(lambda values: values[0], upper), choices)[0]
-        log_lexicon = jax.vmap(lambda values: every(values, choices)[1])(upper)
+        lexicons = every(jax.tree.map(lambda values: values[0], upper))[0]
+        log_lexicon = jax.vmap(lambda values: every(values)[1])(upper)
         return self.tabulate(params, lexicons, Atoms(log_chance, jnp.exp(log_lexicon)))
 
     def _atoms(self, params: Params, key: Array) -> tuple[dict[str, Array], Array]:
@@ -133,29 +144,53 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
     ) -> Float[Array, "1 lexicon"]:
         if not self.pools:
             return precomputed.prior[None]
-        return safe_log(dot(self._atom_weights(precomputed, memory, slot), precomputed.prior.lexicon))[None]
+        return self._pooled_prior(precomputed, self._others(precomputed, memory, slot))[None]
+
+    def meet(self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting) -> CountBelief:
+        belief = super().meet(precomputed, memory, meeting)
+        if not (self.pools and self.theory.fades) or belief.meeting is None:
+            return belief
+        return belief._replace(log_prior=None, others=self._others(precomputed, memory, belief.meeting.slot))
+
+    def rediscount(self, precomputed: SharedTables, belief: CountBelief) -> CountBelief:
+        assert belief.log_fading is not None and belief.others is not None
+        log_prior = self._pooled_prior(precomputed, jnp.exp(belief.log_fading) * belief.others)
+        return self.weigh(precomputed, belief, log_prior, belief.counts)
 
     def end_episode(self, precomputed: SharedTables, belief: CountBelief) -> CountMemory:
         memory = super().end_episode(precomputed, belief)
         if not self.effort or memory.counts is None:
             return memory
-        ess = effective_size(jnp.log(self._atom_weights(precomputed, memory, jnp.array(-1))))
+        evidence = self._evidence_of_each(precomputed, memory.counts[: self.memory_shape.partners])
+        ess = effective_size(jnp.log(self._atom_weights(precomputed, evidence)))
         return memory._replace(ess=typical_size(memory.ess, ess, self.memory_shape.episodes))
 
-    def _atom_weights(
-        self, precomputed: SharedTables, memory: CountMemory, slot: Array
-    ) -> Float[Array, " atom"]:
-        """The atoms' weights given every partner but the one in `slot`, up to a factor."""
-        atoms = jnp.exp(precomputed.prior.log_chance)
-        if memory.counts is None:
-            return atoms
-        evidence = dot(memory.counts[: self.memory_shape.partners], precomputed.likelihood)
+    def _others(self, precomputed: SharedTables, memory: CountMemory, slot: Array) -> Evidence:
+        """The evidence of every partner but the one in `slot`."""
+        # A stranger's slot is the one after all the partners'.
+        slots = jnp.arange(self.memory_shape.partners - (not self.memory_shape.strangers))
+        if memory.counts is None or not len(slots):
+            return jnp.zeros((0, precomputed.likelihood.shape[1]))
+        counts = jnp.where(
+            (slots < slot)[:, None], memory.counts[: len(slots)], memory.counts[1 : len(slots) + 1]
+        )
+        return self._evidence_of_each(precomputed, counts)
+
+    def _evidence_of_each(
+        self, precomputed: SharedTables, counts: Float[Array, "partner observation"]
+    ) -> Evidence:
+        evidence = self.evidence(precomputed, counts)
         if self.effort:
             evidence = jnp.where(precomputed.prior.lexicon.any(axis=0), evidence, 2 * LOG_ZERO)
-        others = jnp.arange(len(evidence))[:, None] != slot
-        messages = jnp.where(
-            others, dot(jnp.exp(from_best(evidence, axis=1)), precomputed.prior.lexicon.T), 1.0
-        )
+        return from_best(evidence, axis=1)
+
+    def _pooled_prior(self, precomputed: SharedTables, others: Evidence) -> LogWeights:
+        return safe_log(dot(self._atom_weights(precomputed, others), precomputed.prior.lexicon))
+
+    def _atom_weights(self, precomputed: SharedTables, evidence: Evidence) -> Float[Array, " atom"]:
+        """The atoms' weights given these partners, up to a factor."""
+        atoms = jnp.exp(precomputed.prior.log_chance)
+        messages = dot(jnp.exp(evidence), precomputed.prior.lexicon.T)
         if self.effort:
             # Drawn atoms can be extreme. If none fits every partner, the NaN is reported.
             some_fit = (messages > 0).all(axis=0).any()

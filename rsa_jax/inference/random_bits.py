@@ -19,6 +19,12 @@ def mixed(bits: Array) -> Array:
     return bits ^ (bits >> 16)
 
 
+def hashed(key: Array, places: Array) -> Array:
+    """32 random bits for each of these numbers."""
+    first, second = jax.random.key_data(key)
+    return mixed(mixed(places + first) ^ second)
+
+
 def random_bits(key: Array, shape: tuple[int, ...]) -> Array:
     """23 bits each, as many as a float32 holds."""
     return _hashes(key, shape) >> 9
@@ -70,6 +76,4 @@ def _as_one_vector(size: int, batched: list[bool], *arrays: Array) -> tuple[Arra
 
 
 def _hashes(key: Array, shape: tuple[int, ...]) -> Array:
-    first, second = jax.random.key_data(key)
-    places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return mixed(mixed(places + first) ^ second)
+    return hashed(key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))

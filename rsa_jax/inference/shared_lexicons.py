@@ -11,18 +11,20 @@ from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
 from rsa_jax.inference.engine import Engine, Meeting, Pooling
 from rsa_jax.inference.observations import ObservationCodes
-from rsa_jax.inference.weights import LogWeights, average, update
-from rsa_jax.model.logspace import IMPOSSIBLE, dot, from_best
+from rsa_jax.inference.weights import LogWeights, average, log_posterior
+from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored, from_best
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Index, Observation, Tables
 
 #: A row that an agent gathers for itself costs about this many columns of a shared product, if rows are long.
 GATHER_COST, LONG_ROW = 8, 64
+SMALL_TABLE = 2048
 PriorTerms = TypeVar("PriorTerms")
 
 
@@ -55,11 +57,28 @@ class PartnerRecord(NamedTuple):
 
 
 class CountBelief(NamedTuple):
-    log_weights: LogWeights
+    #: Up to a constant. Its greatest value is kept apart, since taking that off would be one more pass.
+    log_posterior: LogWeights
+    best: Array
     #: The log prior given other partners; by the partner's community where that is hidden.
     log_prior: Float[Array, "community lexicon"] | None
-    meeting: Meeting | None
+    #: As it was when they met. A trial changes only the fields below, however many partners there were.
     memory: CountMemory
+    meeting: Meeting | None
+    #: This partner's, where the agent remembers.
+    counts: Float[Array, " observation"] | None
+    #: The sum of the log discounts since they met.
+    log_fading: Array | None
+    #: The other partners' evidence when they met, if the engine keeps it at hand.
+    others: Float[Array, "partner lexicon"] | None = None
+
+    @property
+    def log_weights(self) -> LogWeights:
+        return self.log_posterior - self.best
+
+    def with_posterior(self, log_posterior: LogWeights) -> "CountBelief":
+        log_posterior = floored(log_posterior)
+        return self._replace(log_posterior=log_posterior, best=jax.lax.stop_gradient(log_posterior).max())
 
 
 @dataclass(frozen=True)
@@ -117,9 +136,9 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
     ) -> Float[Array, "community lexicon"]:
         """The lexicons' log weights for the partner in `slot`, given the other partners."""
 
-    def rediscount(self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting) -> CountMemory:
-        """Bring the messages up to date with counts that have faded."""
-        return memory
+    @abstractmethod
+    def rediscount(self, precomputed: SharedTables, belief: CountBelief) -> CountBelief:
+        """Work the belief out again from its counts, now that other partners' evidence has faded."""
 
     def tabulate(self, params: Params, lexicons: Array, prior: PriorTerms) -> SharedTables:
         # XLA would work out the tables of a known lexicon while compiling, a thousand times more slowly.
@@ -141,44 +160,55 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         meeting = meeting._replace(slot=self.slot(precomputed, meeting))
         if memory.communities is not None:
             memory = memory._replace(communities=memory.communities.at[meeting.slot].set(meeting.community))
-        return self._believe(precomputed, memory, meeting, self.memory_shape.revisits or self.merges)
+        return self.believe(precomputed, memory, meeting, self.memory_shape.revisits or self.merges)
 
-    def _believe(
-        self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting, with_evidence: bool
+    def believe(
+        self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting, may_be_known: bool
     ) -> CountBelief:
         log_prior = self.log_prior(precomputed, memory, meeting.slot)
-        log_weights = marginal(log_prior)
-        if with_evidence and memory.counts is not None:
-            log_weights += from_best(self.evidence(precomputed, memory.counts[meeting.slot]), axis=0)
-        kept = log_prior if self.theory.fades or self.memory_shape.hidden else None
-        return CountBelief(
-            from_best(log_weights, axis=0), kept, meeting if self.memory_shape.remembers else None, memory
+        counts = None if memory.counts is None else memory.counts[meeting.slot]
+        belief = CountBelief(
+            log_posterior=marginal(log_prior),
+            best=jnp.zeros(()),
+            log_prior=log_prior if self.theory.fades or self.memory_shape.hidden else None,
+            memory=memory,
+            meeting=None if counts is None else meeting,
+            counts=counts,
+            log_fading=jnp.zeros(()) if self.theory.fades and counts is not None else None,
         )
+        return self.weigh(precomputed, belief, marginal(log_prior), counts if may_be_known else None)
+
+    def weigh(
+        self, precomputed: SharedTables, belief: CountBelief, log_prior: LogWeights, counts: Array | None
+    ) -> CountBelief:
+        """The belief with the posterior that these counts give."""
+        if counts is None:
+            return belief.with_posterior(log_prior)
+        # A long history's evidence is so large that it would round the prior away.
+        return belief.with_posterior(log_prior + from_best(self.evidence(precomputed, counts), axis=0))
 
     def evidence(self, precomputed: SharedTables, counts: Float[Array, " observation"]) -> LogWeights:
         return dot(counts, precomputed.likelihood)
 
     def observe(self, precomputed: SharedTables, belief: CountBelief, seen: Observation) -> CountBelief:
         code = ObservationCodes(self.theory).code(seen)
-        row = seen.weight * precomputed.likelihood[code]
+        row = seen.weight * _row(precomputed.likelihood, code, seen.spoke)
         discount = precomputed.params["discount"] if self.theory.fades else None
-        memory, meeting = belief.memory, belief.meeting
-        if memory.counts is not None and meeting is not None:
-            possible = (belief.log_weights + row).max() >= IMPOSSIBLE if self.theory.can_rule_out else True
-            counts = memory.counts.at[meeting.slot, code].add(seen.weight * possible)
-            fading = 1.0 if discount is None else jnp.where(possible, discount, 1)
-            memory = memory._replace(
-                counts=counts if discount is None else fading * counts,
-                log_fading=None if memory.log_fading is None else memory.log_fading + jnp.log(fading + 1e-30),
-            )
-            if discount is not None and self.pools:
-                return self._believe(
-                    precomputed, self.rediscount(precomputed, memory, meeting), meeting, True
+        if self.theory.can_rule_out:
+            # An observation that the belief gives no chance at all is ignored, and fades nothing.
+            possible = ~((belief.log_weights + row).max() < IMPOSSIBLE)  # A NaN must go on, to be noticed.
+            seen, row = seen._replace(weight=possible * seen.weight), jnp.where(possible, row, 0.0)
+            discount = None if discount is None else jnp.where(possible, discount, 1)
+        if belief.counts is not None:
+            belief = belief._replace(counts=belief.counts.at[code].add(seen.weight))
+            if discount is not None:
+                belief = belief._replace(
+                    counts=discount * belief.counts, log_fading=belief.log_fading + jnp.log(discount + 1e-30)
                 )
+                if self.pools:
+                    return self.rediscount(precomputed, belief)
         log_prior = 0.0 if belief.log_prior is None else marginal(belief.log_prior)
-        return belief._replace(
-            log_weights=update(belief.log_weights, row, log_prior, discount), memory=memory
-        )
+        return belief.with_posterior(log_posterior(belief.log_weights, row, log_prior, discount))
 
     def expect(
         self,
@@ -188,12 +218,11 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         quantity: Callable[[Tables], Array],
         at: Index,
     ) -> Array:
-        place = context, *(at if isinstance(at, tuple) else (at,))
-        every, weights = jax.vmap(quantity)(precomputed.tables), jnp.exp(belief.log_weights)
-        own = every[place]
+        every, place = _without_fixed_indices(jax.vmap(quantity)(precomputed.tables), context, at)
+        own, weights = every[place], jnp.exp(belief.log_weights)
         if self.asks_all or every.size // own.size * min(len(weights), LONG_ROW) < GATHER_COST * LONG_ROW:
             # One product for all that a batch of agents may ask lets them share it.
-            return (dot(weights, jnp.moveaxis(every, -1, 0)) / weights.sum())[place]
+            return dot(weights, jnp.moveaxis(every, -1, 0))[place] / weights.sum()
         # Some versions of XLA are slow at a batch of thin products, and all at a sum without the `where`.
         return jnp.where(weights == 0, 0.0, own * weights).sum(axis=-1) / weights.sum()
 
@@ -205,8 +234,40 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         return average(jax.nn.softmax(belief.log_prior, axis=0), belief.log_weights)
 
     def end_episode(self, precomputed: SharedTables, belief: CountBelief) -> CountMemory:
-        return belief.memory
+        return remembered(belief)
+
+
+def remembered(belief: CountBelief) -> CountMemory:
+    """The memory, brought up to date with the present meeting."""
+    memory = belief.memory
+    if memory.counts is None or belief.meeting is None:
+        return memory
+    counts, log_fading = memory.counts, memory.log_fading
+    if belief.log_fading is not None:
+        counts *= jnp.exp(belief.log_fading)
+        log_fading = None if log_fading is None else log_fading + belief.log_fading
+    return memory._replace(counts=counts.at[belief.meeting.slot].set(belief.counts), log_fading=log_fading)
 
 
 def marginal(log_prior: Float[Array, "community lexicon"]) -> LogWeights:
     return log_prior[0] if len(log_prior) == 1 else jax.nn.logsumexp(log_prior, axis=0)
+
+
+def _row(likelihood: Float[Array, "observation lexicon"], code: Array, spoke: Array) -> LogWeights:
+    if likelihood.size > SMALL_TABLE:
+        return likelihood[code]
+    # All the runs of a batch have the same speaker, so each run then chooses among half as many rows.
+    return likelihood.reshape(2, -1, likelihood.shape[1])[spoke.astype(int)][code % (len(likelihood) // 2)]
+
+
+def _without_fixed_indices(every: Array, context: Array, at: Index) -> tuple[Array, tuple]:
+    """Apply the indices that are the same for all agents. Gives the rest of the table, and the others."""
+    place = context, *(at if isinstance(at, tuple) else (at,))
+    if not all(
+        isinstance(each, slice) or (each is not None and each is not ... and jnp.ndim(each) == 0)
+        for each in place
+    ):
+        return every, place
+    is_fixed = [isinstance(each, int | np.integer) for each in place]
+    fixed = tuple(each if flag else slice(None) for each, flag in zip(place, is_fixed, strict=True))
+    return every[fixed], tuple(each for each, flag in zip(place, is_fixed, strict=True) if not flag)

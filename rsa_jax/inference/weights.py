@@ -23,13 +23,21 @@ def update(
     """
     # Minus infinity would make the discount's gradient NaN.
     log_weights, log_likelihood, log_prior = map(floored, (log_weights, log_likelihood, log_prior))
-    posterior = log_weights + log_likelihood
-    if discount is not None:
-        posterior = discount * posterior + (1 - discount) * log_prior
-    posterior = floored(posterior)
+    posterior = floored(log_posterior(log_weights, log_likelihood, log_prior, discount))
     best = jax.lax.stop_gradient(posterior.max())
     updated = floored(posterior - best)
     return jnp.where(best < IMPOSSIBLE, log_weights, updated)
+
+
+def log_posterior(
+    log_weights: LogWeights,
+    log_likelihood: LogWeights,
+    log_prior: LogWeights | float,
+    discount: ArrayLike | None,
+) -> LogWeights:
+    """`update` up to a constant, for finite arguments and an observation that is possible."""
+    posterior = log_weights + log_likelihood
+    return posterior if discount is None else discount * posterior + (1 - discount) * log_prior
 
 
 def average(values: Float[Array, "*value lexicon"], log_weights: LogWeights) -> Float[Array, "*value"]:

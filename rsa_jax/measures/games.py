@@ -85,12 +85,20 @@ class FinishedGames:
             values = np.ma.filled(values.astype(float), np.nan)
         if values.dtype.kind == "f":
             counted = counted & ~np.isnan(values)
-        if counted.all() and values.dtype.kind != "f" and values.shape[2] * values.shape[4] == 1:
+        trials = values.shape[2] * values.shape[4]
+        if counted.all() and values.dtype.kind != "f" and trials == 1:
             return values[:, :, 0, :, 0].astype(np.float32)  # Whole numbers, so still exact.
         if counted.all():
-            return values.sum(axis=(2, 4), dtype=float) / (values.shape[2] * values.shape[4])
+            return values.sum(axis=(2, 4), dtype=_narrowest_sum(values, trials)) / trials
         counted = np.broadcast_to(counted, values.shape)
         return ratio(np.where(counted, values, 0).sum(axis=(2, 4), dtype=float), counted.sum(axis=(2, 4)))
+
+
+def _narrowest_sum(values: np.ndarray, terms: int) -> np.dtype:
+    """A type that holds any sum of so many of the values. Widening them takes longer than adding them."""
+    if values.dtype.kind == "f":
+        return np.dtype(float)
+    return np.result_type(values, np.min_scalar_type(-1 - terms * max(int(values.max()), -int(values.min()))))
 
 
 def mean_of_known(values: np.ndarray) -> np.ndarray:

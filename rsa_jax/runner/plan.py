@@ -93,7 +93,9 @@ class Plan:
                 structure.most_places_met if shape.revisits else 1,
             )
             agent = self._with_engines(lambda each: replace(each, memory_shape=shape)).agent
-        pairs_at_once = min(16, max(1, structure.pairs_per_episode // 4))
+        pairs = structure.pairs_per_episode
+        # Pairs that play at once share a bank, which all of a run's pairs must not.
+        pairs_at_once = min(16, max(1, pairs // 4)) if self.effort else -(-pairs // -(-pairs // 8))
         # A sampled engine's error is estimated from the chances of its choices.
         needs_chances = self.effort > 0 and "probabilities" not in experiment.record
         return Game(

@@ -109,9 +109,10 @@ def compute(shard: Shard, devices: Devices) -> Computed:
 
 
 def _broken(games: SimulatedGames) -> np.ndarray:
-    broken = ((np.minimum(games.trials.utterance, games.trials.response) < 0) & games.played).any(
-        axis=(1, 2, 3, 4)
-    )
+    broken = np.zeros(len(games.trials.target), bool)
+    for choices in games.trials.utterance, games.trials.response:
+        if choices.min() < 0:
+            broken |= ((choices < 0) & games.played).any(axis=(1, 2, 3, 4))
     if games.trials.repairs is not None:
         broken |= ((games.trials.repairs == -1).any(axis=-1) & games.played).any(axis=(1, 2, 3, 4))
     if games.post_test is not None:

@@ -1,0 +1,160 @@
+"""A `vmap` that keeps the batch on the last axis throughout.
+
+`jax.vmap` moves the batch to the front at nearly every step, which leaves a CPU's vector lanes to short axes
+such as two objects. This traces the function for one item, and plays the trace back on a batch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import JaxprEqn, Literal
+from jaxtyping import PyTree
+
+from rsa_jax.layout.axes import Operand, batch_axis
+from rsa_jax.layout.rewrites import REWRITES
+from rsa_jax.layout.rules import RULES, bind, result_shapes
+
+Output = TypeVar("Output")
+#: A traced function with its constants: `ClosedJaxpr`, which newer versions of JAX merge with `Jaxpr`.
+Trace = Any
+
+
+def map_batch_last(function: Callable[[PyTree], Output], items: PyTree) -> Output:
+    """The same as `jax.vmap(function, out_axes=-1)(items)`."""
+    arrays, structure = jax.tree.flatten(items)
+    size = len(arrays[0])
+    operands = [
+        Operand(jnp.moveaxis(each, 0, batch_axis(each.shape[1:])), True, each.shape[1:]) for each in arrays
+    ]
+    trace, outputs = jax.make_jaxpr(lambda *one: function(structure.unflatten(one)), return_shape=True)(
+        *map(_one_item, operands)
+    )
+    results = [each.batched_at(len(each.shape), size) for each in _play_back(trace, operands, size)]
+    return jax.tree.structure(outputs).unflatten(results)
+
+
+def _one_item(operand: Operand) -> jax.ShapeDtypeStruct:
+    kind = jax.typeof(operand.array)
+    return jax.ShapeDtypeStruct(operand.shape, kind.dtype, weak_type=kind.weak_type)
+
+
+def _play_back(trace: Trace, inputs: Sequence[Operand], size: int) -> list[Operand]:
+    constants = [Operand(each, False, jnp.shape(each)) for each in trace.consts]
+    known = dict(zip([*trace.jaxpr.constvars, *trace.jaxpr.invars], [*constants, *inputs], strict=True))
+
+    def read(atom: Any) -> Operand:
+        return Operand(atom.val, False, atom.aval.shape) if isinstance(atom, Literal) else known[atom]
+
+    for equation in trace.jaxpr.eqns:
+        known.update(
+            zip(equation.outvars, _apply(equation, list(map(read, equation.invars)), size), strict=True)
+        )
+    return list(map(read, trace.jaxpr.outvars))
+
+
+def _apply(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Operand]:
+    name, arrays, shapes = equation.primitive.name, [each.array for each in operands], result_shapes(equation)
+    is_batched = any(each.is_batched for each in operands)
+    if not is_batched:
+        results = bind(equation, *arrays)
+    elif name == "jit":
+        return _play_back(equation.params["jaxpr"], operands, size)
+    elif name == "scan":
+        return _scan(equation, operands, size)
+    elif name in REWRITES and (rewritten := REWRITES[name](equation, operands)):
+        return _play_back(
+            jax.make_jaxpr(rewritten)(*map(_one_item, operands)), [operands[0].stored(), *operands[1:]], size
+        )
+    elif name not in RULES or (results := RULES[name](equation, operands, size)) is None:
+        in_axes, out_axes = tuple(each.axis for each in operands), list(map(batch_axis, shapes))
+        results = jax.vmap(lambda *one: jax.tree.leaves(bind(equation, *one)), in_axes, out_axes)(*arrays)
+    return [
+        Operand(array, is_batched, shape)
+        for array, shape in zip(jax.tree.leaves(results), shapes, strict=True)
+    ]
+
+
+def _scan(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Operand]:
+    body, (first_carry, first_input) = equation.params["jaxpr"], _scan_parts(equation)
+    constants, inputs = operands[:first_carry], operands[first_input:]
+    batched = _batched_in_scan(equation, [each.is_batched for each in operands])
+    carries = [
+        Operand(each.batched_at(batch_axis(each.shape), size), True, each.shape) if needed else each
+        for each, needed in zip(operands[first_carry:first_input], batched[first_carry:], strict=False)
+    ]
+    rows = [each._replace(shape=each.shape[1:]) for each in inputs]
+    outputs: list[Operand] = []
+
+    def step(carried: list[Array], current: list[Array]) -> tuple[list[Array], list[Array]]:
+        given = [
+            each._replace(array=array) for each, array in zip(carries + rows, carried + current, strict=True)
+        ]
+        results = _play_back(body, constants + given, size)
+        outputs[:] = results[len(carries) :]
+        carried = [
+            new.batched_at(batch_axis(new.shape), size) if old.is_batched else new.array
+            for old, new in zip(carries, results, strict=False)
+        ]
+        return carried, [each.array for each in outputs]
+
+    by_step = [
+        each.batched_at(1 + batch_axis(each.shape[1:]), size) if each.is_batched else each.array
+        for each in inputs
+    ]
+    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+    carried, stacked = jax.lax.scan(step, [each.array for each in carries], by_step, **options)
+    results = [each._replace(array=array) for each, array in zip(carries, carried, strict=True)]
+    for row, array, shape in zip(outputs, stacked, result_shapes(equation)[len(carries) :], strict=True):
+        if row.is_batched:
+            array = jnp.moveaxis(array, 1 + batch_axis(row.shape), batch_axis(shape))
+        results.append(Operand(array, row.is_batched, shape))
+    return results
+
+
+def _scan_parts(equation: JaxprEqn) -> tuple[int, int]:
+    """Where the carries and the scanned inputs start among the operands, which begin with the constants.
+
+    Versions of JAX record this in different ways, but only what is scanned has an axis that the body lacks.
+    """
+    body = equation.params["jaxpr"].jaxpr
+
+    def count_unscanned(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(one.aval.shape == other.aval.shape for one, other in zip(outer, inner, strict=True))
+
+    first_input = count_unscanned(equation.invars, body.invars)
+    return first_input - count_unscanned(equation.outvars, body.outvars), first_input
+
+
+def _batched_in_scan(equation: JaxprEqn, batched: list[bool]) -> list[bool]:
+    """Which of the body's inputs need the batch axis: a carry does if it ever depends on the batch."""
+    first_carry, first_input = _scan_parts(equation)
+    while True:
+        results = _batched_results(equation.params["jaxpr"], batched)
+        carries = [old or new for old, new in zip(batched[first_carry:first_input], results, strict=False)]
+        if carries == batched[first_carry:first_input]:
+            return batched
+        batched = [*batched[:first_carry], *carries, *batched[first_input:]]
+
+
+def _batched_results(trace: Trace, batched: list[bool]) -> list[bool]:
+    """Which results `_play_back` would give a batch axis, found without its work."""
+    marked = {variable for variable, flag in zip(trace.jaxpr.invars, batched, strict=True) if flag}
+
+    def read(atoms: Sequence[Any]) -> list[bool]:
+        return [not isinstance(atom, Literal) and atom in marked for atom in atoms]
+
+    for equation in trace.jaxpr.eqns:
+        flags = read(equation.invars)
+        if equation.primitive.name == "jit":
+            results = _batched_results(equation.params["jaxpr"], flags)
+        elif equation.primitive.name == "scan":
+            flags, (first_carry, first_input) = _batched_in_scan(equation, flags), _scan_parts(equation)
+            outputs = _batched_results(equation.params["jaxpr"], flags)[first_input - first_carry :]
+            results = flags[first_carry:first_input] + outputs
+        else:
+            results = [any(flags)] * len(equation.outvars)
+        marked.update(variable for variable, flag in zip(equation.outvars, results, strict=True) if flag)
+    return read(trace.jaxpr.outvars)
