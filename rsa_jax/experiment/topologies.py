@@ -4,22 +4,45 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
+from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.changes import rate_by_episode
+from rsa_jax.experiment.host_random import Streams
+from rsa_jax.experiment.matchings import (
+    NO_ONE,
+    Partners,
+    Present,
+    along_edges,
+    along_weighted_edges,
+    at_random,
+    by_community,
+)
 from rsa_jax.experiment.society import Society
 
 if TYPE_CHECKING:
     from rsa_jax.experiment.schema import Experiment
 
-#: Gives the pairs of agents that meet in an episode, counted from 0.
-Matcher = Callable[[int], ArrayLike]
+#: Pairs are drawn for about this many agents or edges at a time, which stay in the cache.
+CHUNK = 2**16
+
+
+class Episodes(NamedTuple):
+    """Some episodes of some runs, a row for each."""
+
+    #: The run's place among those that the matcher was made for, and the episode's number from 0.
+    run: Int[np.ndarray, " row"]
+    number: Int[np.ndarray, " row"]
+    present: Present
+    streams: Streams
+
+
+Matcher = Callable[[Episodes], Partners]
 
 
 class Topology:
@@ -28,7 +51,8 @@ class Topology:
     #: Whether the pairs differ between runs.
     is_random = True
 
-    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
+    def matcher(self, experiment: Experiment, society: Society, runs: Streams) -> Matcher:
+        """For some runs, each of which has a stream for what it draws once."""
         raise NotImplementedError
 
     def check(self, experiment: Experiment, society: Society) -> None:
@@ -60,23 +84,36 @@ class Topology:
     def most_partners(self, experiment: Experiment, society: Society) -> int:
         return min(self.most_neighbours(experiment, society), society.episodes)
 
-    def draw_pairs(self, experiment: Experiment, society: Society, rng: Generator) -> np.ndarray:
-        """One run's pairs by episode, the lower-numbered agent first, as a script holds them."""
-        agents, match = len(society.agents), self.matcher(experiment, society, rng)
-        pairs = np.full((society.episodes, self.most_pairs(society), 2), agents, np.int32)
-        for episode in range(society.episodes):
-            matched = np.sort(np.reshape(match(episode), (-1, 2)), axis=1).astype(int)
-            if not society.is_closed:
-                matched = matched[society.present(episode)[matched].all(axis=1)]
-            pairs[episode, : len(matched)] = matched[np.argsort(matched[:, 0])]
+    def count_links(self, experiment: Experiment, society: Society) -> int:
+        """About how many numbers one episode's matching works on."""
+        return len(society.agents)
+
+    def draw_pairs(
+        self, experiment: Experiment, society: Society, runs: Streams
+    ) -> Int[np.ndarray, "run episode pair 2"]:
+        """As a script holds them: the lower-numbered agent first, and the pairs in the order of those."""
+        agents, count = len(society.agents), len(runs.states)
+        pairs = np.full((count, society.episodes, self.most_pairs(society), 2), agents, np.int32)
+        at_once = max(1, CHUNK // self.count_links(experiment, society))
+        for first in range(0, count, at_once):
+            some = Streams(runs.states[first : first + at_once])
+            match, rows = self.matcher(experiment, society, some.at(0)), len(some.states) * society.episodes
+            for start in range(0, rows, at_once):
+                run, number = np.divmod(np.arange(start, min(start + at_once, rows)), society.episodes)
+                present = society.present(number)
+                partners = match(Episodes(run, number, present, Streams(some.states[run]).at(1, number)))
+                leads = (partners > np.arange(agents)) & present & np.take_along_axis(present, partners, 1)
+                row, agent = np.nonzero(leads)
+                places = first + run[row], number[row], np.cumsum(leads, axis=1)[leads] - 1
+                pairs[places] = np.column_stack([agent, partners[leads]])
         return pairs
 
 
 class RoundRobin(Topology):
     is_random = False
 
-    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
-        return lambda episode: _round_robin(len(society.agents), episode)
+    def matcher(self, experiment: Experiment, society: Society, runs: Streams) -> Matcher:
+        return lambda episodes: _round_robin(len(society.agents), episodes.number)
 
     def episodes(self, experiment: Experiment, agents: int) -> int:
         return experiment.episodes or agents - 1 + agents % 2
@@ -91,8 +128,12 @@ class Chain(Topology):
 
     is_random = False
 
-    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
-        return lambda episode: [(episode, episode + 1)]
+    def matcher(self, experiment: Experiment, society: Society, runs: Streams) -> Matcher:
+        def match(episodes: Episodes) -> Partners:
+            teacher, agent = episodes.number[:, None], np.arange(len(society.agents))
+            return np.select([agent == teacher, agent == teacher + 1], [teacher + 1, teacher], NO_ONE)
+
+        return match
 
     def episodes(self, experiment: Experiment, agents: int) -> int:
         if experiment.episodes not in (None, agents - 1):
@@ -117,28 +158,30 @@ class Chain(Topology):
 
 
 class Mixing(Topology):
-    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
-        def match(episode: int) -> ArrayLike:
-            present = rng.permutation(_present(society, episode))
-            return present[: len(present) // 2 * 2]
-
-        return match
+    def matcher(self, experiment: Experiment, society: Society, runs: Streams) -> Matcher:
+        return lambda episodes: at_random(episodes.present, episodes.streams)
 
 
 class Communities(Topology):
     keys = ("contact", "contact_from")
 
-    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
+    def matcher(self, experiment: Experiment, society: Society, runs: Streams) -> Matcher:
         contact = rate_by_episode(experiment, "contact", society.episodes)
         contact[: experiment.contact_from - 1] = 0
         names = list(dict.fromkeys(name for group in society.groups for name in group))
-        own = [[names.index(name) for name in society.groups[group]] for group in society.membership]
-        overlaps = any(len(each) > 1 for each in own)
+        own = [society.groups[group] for group in society.membership]
+        counts, listed = (
+            np.array(list(map(len, own))),
+            np.array([names.index(name) for each in own for name in each]),
+        )
 
-        def match(episode: int) -> ArrayLike:
+        def match(episodes: Episodes) -> Partners:
             # An agent of several communities spends each episode in one of them.
-            membership = np.array([rng.choice(each) if overlaps else each[0] for each in own])
-            return _by_community(membership, _present(society, episode), contact[episode], rng)
+            choice = (counts * episodes.streams.at(0).uniforms(len(counts))).astype(int)
+            membership = listed[np.cumsum(counts) - counts + choice]
+            return by_community(
+                membership, episodes.present, contact[episodes.number], episodes.streams.at(1)
+            )
 
         return match
 
@@ -150,21 +193,30 @@ class Communities(Topology):
 class Graph(Topology):
     """Each episode is a random matching of a graph."""
 
-    def edges(self, experiment: Experiment, society: Society, rng: Generator) -> ArrayLike:
+    #: Whether each run has a graph of its own. All must have as many edges.
+    has_random_edges = True
+
+    def edges(self, experiment: Experiment, society: Society, seed: int) -> ArrayLike:
         raise NotImplementedError
 
-    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
-        edges = np.array(self.edges(experiment, society, rng))
-        return lambda episode: _random_matching(edges[society.present(episode)[edges].all(axis=1)], rng)
+    def count_links(self, experiment: Experiment, society: Society) -> int:
+        return len(society.agents) * experiment.degree
+
+    def matcher(self, experiment: Experiment, society: Society, runs: Streams) -> Matcher:
+        seeds = runs.states[: None if self.has_random_edges else 1].tolist()
+        edges = np.array([self.edges(experiment, society, seed) for seed in seeds])
+        return lambda episodes: along_edges(
+            edges[episodes.run % len(edges)], episodes.present, episodes.streams
+        )
 
 
 class SmallWorld(Graph):
     keys: tuple[str, ...] = ("degree", "rewire")
 
-    def edges(self, experiment: Experiment, society: Society, rng: Generator) -> ArrayLike:
+    def edges(self, experiment: Experiment, society: Society, seed: int) -> ArrayLike:
         import networkx
 
-        rewire, seed = experiment.rewire if "rewire" in self.keys else 0.0, int(rng.integers(2**32))
+        rewire = experiment.rewire if "rewire" in self.keys else 0.0
         return list(networkx.watts_strogatz_graph(len(society.agents), experiment.degree, rewire, seed).edges)
 
     def check(self, experiment: Experiment, society: Society) -> None:
@@ -179,6 +231,7 @@ class Ring(SmallWorld):
     """A small world with nothing rewired."""
 
     keys = ("degree",)
+    has_random_edges = False
 
     def most_neighbours(self, experiment: Experiment, society: Society) -> int:
         return experiment.degree
@@ -187,10 +240,9 @@ class Ring(SmallWorld):
 class RandomRegular(Graph):
     keys = ("degree",)
 
-    def edges(self, experiment: Experiment, society: Society, rng: Generator) -> ArrayLike:
+    def edges(self, experiment: Experiment, society: Society, seed: int) -> ArrayLike:
         import networkx
 
-        seed = int(rng.integers(2**32))
         return list(networkx.random_regular_graph(experiment.degree, len(society.agents), seed).edges)
 
     def check(self, experiment: Experiment, society: Society) -> None:
@@ -203,17 +255,15 @@ class RandomRegular(Graph):
         return experiment.degree
 
 
-class ListedEdges(Graph):
-    def edges(self, experiment: Experiment, society: Society, rng: Generator) -> ArrayLike:
-        return _distinct_edges(experiment, society)[0]
+class ListedEdges(Topology):
+    def count_links(self, experiment: Experiment, society: Society) -> int:
+        return len(society.agents) + len(experiment.edges or ())
 
-    def matcher(self, experiment: Experiment, society: Society, rng: Generator) -> Matcher:
+    def matcher(self, experiment: Experiment, society: Society, runs: Streams) -> Matcher:
         edges, weights = _distinct_edges(experiment, society)
         if weights is None:
-            return super().matcher(experiment, society, rng)
-        return lambda episode: _weighted_matching(
-            edges, weights * society.present(episode)[edges].all(axis=1), rng
-        )
+            return lambda episodes: along_edges(edges[None], episodes.present, episodes.streams)
+        return lambda episodes: along_weighted_edges(edges, weights, episodes.present, episodes.streams)
 
     def check(self, experiment: Experiment, society: Society) -> None:
         if not experiment.edges:
@@ -283,10 +333,6 @@ def first_speaker_is_random(experiment: Experiment, society: Society) -> bool:
     return experiment.first_speaker == "random"
 
 
-def _present(society: Society, episode: int) -> np.ndarray:
-    return np.flatnonzero(society.present(episode))
-
-
 def _distinct_edges(experiment: Experiment, society: Society) -> tuple[np.ndarray, np.ndarray | None]:
     """Each pair once, with the sum of its weights; None if those are all the same."""
     listed = experiment.edges or ()
@@ -306,71 +352,11 @@ def _greatest_degree(pairs: Iterable[tuple[str, str]]) -> int:
     return max(Counter(agent for pair in set(map(frozenset, pairs)) for agent in pair).values())
 
 
-def _round_robin(agents: int, episode: int) -> list[tuple[int, int]]:
+def _round_robin(agents: int, episode: Int[np.ndarray, " row"]) -> Partners:
     """The circle method: the first agent meets the others in order. With an odd count, one sits out."""
     circle = agents - 1 + agents % 2
-    pairs = [(0, 1 + episode % circle)]
-    pairs += [(1 + (episode + k) % circle, 1 + (episode - k) % circle) for k in range(1, circle // 2 + 1)]
-    return [pair for pair in pairs if max(pair) < agents]
-
-
-def _random_matching(edges: np.ndarray, rng: Generator) -> list[tuple[int, int]]:
-    """Take the edges in random order, each if both its agents are still free."""
-    busy: set[int] = set()
-    pairs = []
-    for one, other in edges[rng.permutation(len(edges))].tolist():
-        if one not in busy and other not in busy:
-            busy.update((one, other))
-            pairs.append((one, other))
-    return pairs
-
-
-def _weighted_matching(edges: np.ndarray, weights: np.ndarray, rng: Generator) -> np.ndarray:
-    """Each edge is taken with a chance in exact proportion to its weight.
-
-    Every edge waits an exponential time at its weight's rate. It comes before all that it touches with the
-    chance weight / rivalry, where rivalry is the weight of those edges and its own. Keeping it with a chance
-    in proportion to that rivalry then leaves the weight alone.
-    """
-    edges, weights = edges[weights > 0], weights[weights > 0]
-    times, earliest = rng.exponential(1 / weights), np.full(edges.max(initial=0) + 1, np.inf)
-    np.minimum.at(earliest, edges, times[:, None])
-    rivalry = np.bincount(edges.ravel(), weights.repeat(2))[edges].sum(axis=1) - weights
-    is_kept = rng.random(len(edges)) * rivalry.max(initial=0) < rivalry
-    return edges[is_kept & (earliest[edges] == times[:, None]).all(axis=1)]
-
-
-def _by_community(
-    membership: np.ndarray, present: np.ndarray, contact: float, rng: Generator
-) -> list[tuple[int, int]]:
-    """Pairs of which a share `contact` spans two communities, on average and as far as the sizes allow.
-
-    Pairs across communities are added until they pass that share, and the last is kept by randomised
-    rounding. The other agents pair within their communities, and any left over sit out.
-    """
-    free = [
-        rng.permutation(present[membership[present] == each]).tolist() for each in range(membership.max() + 1)
-    ]
-    pairs: list[tuple[int, int]] = []
-
-    def take(among: list[list[int]]) -> int:
-        place = int(rng.random() * sum(map(len, among)))
-        for members in among:
-            if place < len(members):
-                break
-            place -= len(members)
-        return members.pop()
-
-    def excess() -> float:
-        return len(pairs) - contact * (len(pairs) + sum(len(members) // 2 for members in free))
-
-    while sum(map(bool, free)) > 1 and (before := excess()) <= 0:
-        agent = take(free)
-        pairs.append((agent, take([members for members in free if members is not free[membership[agent]]])))
-        if excess() > 0 and rng.random() >= before / (before - excess()):
-            for each in pairs.pop():
-                free[membership[each]].append(each)
-            break
-    if contact < 1:
-        pairs += [pair for members in free for pair in zip(members[::2], members[1::2], strict=False)]
-    return pairs
+    turn = episode[:, None] % circle
+    partners = 1 + (2 * turn - np.arange(-1, agents - 1)) % circle
+    partners = np.where(partners == np.arange(agents), 0, partners)
+    partners[:, :1] = 1 + turn
+    return np.where(partners < agents, partners, NO_ONE)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float, UInt32
+from jaxtyping import Float
 
 from rsa_jax.inference.random_bits import as_uniform, hashed, mixed
 
@@ -35,27 +35,30 @@ def seed_key(seed: int) -> Array:
 
 
 class RandomKeys(NamedTuple):
+    """JAX's own `fold_in` would take longer to compile, and to run, than a small model does."""
+
     seed: Array
     run: ArrayLike
 
     def key(self, use: Use, *place: ArrayLike) -> Array:
-        key = jax.random.wrap_key_data(
-            jax.random.key_data(self.seed) ^ _name(use, place), impl="threefry2x32"
-        )
-        return jax.random.fold_in(key, self.run)
+        return jax.random.wrap_key_data(jnp.stack(self._bits(use, place)), impl="threefry2x32")
 
     def uniforms(self, use: Use, *place: ArrayLike) -> Float[Array, " 2"]:
-        """Two numbers strictly between 0 and 1. A whole run's take only one cryptographic hash."""
-        return as_uniform(hashed(self.key(Use.CHOICE), _name(use, place)) >> 9).astype(jnp.float32)
+        """Two numbers strictly between 0 and 1."""
+        return as_uniform(jnp.stack(self._bits(use, place)) >> 9).astype(jnp.float32)
+
+    def _bits(self, use: Use, place: tuple[ArrayLike, ...]) -> list[Array]:
+        run = _absorbed(_absorbed(tuple(jax.random.key_data(self.seed)), 0), self.run)
+        name = np.uint32(0), np.uint32(0)
+        for part in (int(use), *place):
+            name = _absorbed(name, part)
+        return [hashed(run, half) for half in name]
 
 
-def _name(use: Use, place: tuple[ArrayLike, ...]) -> UInt32[Array, " 2"]:
-    """Two numbers that stand for a place. The mix is light, so that it compiles quickly."""
-    name = jnp.asarray(np.array([0x243F6A88, 0x85A308D3], np.uint32))
-    for part in (int(use), *place):
-        name = mixed(name + jnp.asarray(part).astype(jnp.uint32))
-    return name
-
-
-def host_generator(seed: int, use: Use, *place: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(use), *place)))
+@jax.jit  # So that it is traced once.
+def _absorbed(state: tuple[Array, Array], part: ArrayLike) -> tuple[Array, Array]:
+    """Mix a number into 64 bits, by three rounds of a Feistel network."""
+    left, right = state[0] + jnp.asarray(part).astype(jnp.uint32), state[1]
+    for constant in np.array([0x243F6A88, 0x85A308D3, 0x13198A2E], np.uint32):
+        left, right = right ^ mixed(left + constant), left
+    return left, right

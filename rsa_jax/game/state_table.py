@@ -18,20 +18,24 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PyTree
 
+from rsa_jax.experiment.host_random import scrambled
 from rsa_jax.game.agents import AgentState, Reasoner
 from rsa_jax.game.compiling import compiled
 from rsa_jax.game.keys import RandomKeys, seed_key
 from rsa_jax.game.loop import Game, Trials, rows_of
+from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import ScriptedTrials
 from rsa_jax.game.trial import Pair
 from rsa_jax.inference.batching import cache_chunk
 from rsa_jax.inference.engine import Meeting, Precomputed
 from rsa_jax.inference.shared_lexicons import SharedLexicons
 from rsa_jax.model.meanings import Params
-from rsa_jax.model.rules import cumulative, pick, with_lapse
+from rsa_jax.model.rules import pick, with_lapse
 
 #: `map`, or the same over several cores.
 Spread = Callable[..., Iterable[PyTree]]
+#: Kernels have fixed shapes, so that any number of dyads can use them.
+DYADS_AT_ONCE, LEAST_CAPACITY = 2**15, 2**13
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ class StateTable:
         self.game = replace(game, agent=Reasoner(engine))
         self.merging, self.spread, self.trial = merging, spread, 0
         self.outcomes = len(world.contexts), len(world.objects), len(world.utterances), len(world.objects)
-        self.at_once = min(1024, cache_chunk(8 * engine.cost.lexicons) or 1024)
+        self.at_once = min(1024, cache_chunk(4 * engine.cost.lexicons) or 1024)
+        self.can_rule_out = engine.theory.can_rule_out
         self.precomputed, first = compiled(_start, self.game)(params)
         self.states: AgentState = jax.device_get(first)
         self.hashes = np.zeros(1, np.uint64)
@@ -83,12 +88,14 @@ class StateTable:
         parents, outcomes = np.divmod(edges, math.prod(self.outcomes))
         hashes = self.hashes[parents] + self._marks()[outcomes]
         if not self.merging.any_order:
-            hashes = _scrambled(hashes)
+            hashes = scrambled(hashes)
         self.hashes, firsts, children = np.unique(hashes, return_index=True, return_inverse=True)
         states = jax.tree.map(lambda each: each.take(parents[firsts], axis=0), self.states)
         outcomes = np.stack(np.unravel_index(outcomes[firsts], self.outcomes), axis=1).astype(np.int32)
         learn = partial(compiled(_learn, self.game), self.precomputed, self.side)
-        self.states = in_calls(learn, (states, outcomes), self.at_once, self.spread)
+        # Unless an observation may prove impossible, learning only counts it, and needs no weights.
+        at_once = self.at_once if self.can_rule_out else 1024
+        self.states = in_calls(learn, (states, outcomes), at_once, self.spread)
         self.trial += 1
         return children
 
@@ -98,7 +105,7 @@ class StateTable:
         kinds = np.ravel_multi_index(
             (contexts, targets * self.merging.by_target, utterances, responses), self.outcomes
         )
-        return _scrambled((2 * kinds.ravel() + self.side + 1).astype(np.uint64))
+        return scrambled((2 * kinds.ravel() + self.side + 1).astype(np.uint64))
 
 
 class Flow:
@@ -153,29 +160,34 @@ def sample_dyads(
     params: Params,
     merging: Merging,
     seed: int,
-    runs: Int[np.ndarray, " run"],
+    runs: range,
     spread: Spread = map,
 ) -> Trials:
-    """The same trials as `play_run` gives these runs, as arrays by run and trial."""
+    """The same trials as `play_run` gives these runs, as arrays by trial and run."""
     table, key = StateTable(game, params, merging, spread), seed_key(seed)
-    outcomes = math.prod(table.outcomes)
-    edges, children, trials = jnp.zeros(len(runs), jnp.int32), np.zeros(1, np.int32), []
-    device_runs = jnp.asarray(runs, jnp.int32)
-    capacity = 0
+    outcomes, capacity = math.prod(table.outcomes), LEAST_CAPACITY
+    firsts = np.arange(runs.start, runs.stop, DYADS_AT_ONCE, dtype=np.int32)
+    edges, children = np.zeros((len(firsts), DYADS_AT_ONCE), np.int32), np.zeros(1, np.int32)
+    trials = [np.empty((game.schedule.trials, *edges.shape), np.int16) for _ in range(4)]
+
+    def play(number: int, tables: tuple[Array, ...], chunk: int) -> None:
+        edges[chunk], trial = compiled(_sample, game)(key, firsts[chunk], number, edges[chunk], *tables)
+        for whole, part in zip(trials, trial, strict=False):
+            whole[number, chunk] = part
+
     for number in range(game.schedule.trials):
         if number:
             taken = np.zeros(len(table) * outcomes, bool)
-            taken[np.asarray(edges)] = True
+            taken[edges.ravel()[: len(runs)]] = True
             children = np.zeros(len(taken), np.int32)
             children[taken] = table.advance(np.flatnonzero(taken))
         # Tables grow in large steps, since each new size compiles again.
         while capacity < len(table):
-            capacity = 4 * capacity or 2048
-        speaking, listening = (_padded(each, capacity) for each in table.chances())
-        children = _padded(children, capacity * outcomes)
-        edges, trial = compiled(_sample, game)(key, device_runs, number, edges, children, speaking, listening)
-        trials.append(trial)
-    return jax.tree.map(lambda *each: np.stack(each).T, *trials)
+            capacity *= 8
+        chances = (_padded(each.cumsum(axis=-1), capacity) for each in table.chances())
+        tables = jax.device_put((_padded(children, capacity * outcomes), *chances))
+        list(spread(partial(play, number, tables), range(len(firsts))))
+    return Trials(*(each.reshape(len(each), -1)[:, : len(runs)] for each in trials))
 
 
 def expected_trials(game: Game, params: Params, merging: Merging) -> tuple[Float[np.ndarray, " trial"], ...]:
@@ -194,19 +206,30 @@ def expected_trials(game: Game, params: Params, merging: Merging) -> tuple[Float
 
 def most_states(game: Game, merging: Merging) -> int:
     """An upper bound on the states before any one trial, each order of a block's targets counted apart."""
+    schedule = game.schedule
+    last = count_states(game, merging, schedule.trials - 1, responses=True)
+    return last * (_count_orders(schedule) if schedule.block_size > 2 else 1)
+
+
+def count_states(game: Game, merging: Merging, trial: int, responses: bool) -> int:
+    """At most so many states come before this trial. Without `responses`, the listener is always right."""
     schedule, world = game.schedule, game.schedule.world
-    objects, targets = len(world.objects), 1 if schedule.targets == "first" else len(world.objects)
-    shown = world.in_context.sum(axis=1)
+    targets = 1 if schedule.targets == "first" else len(world.objects)
+    shown = world.in_context.sum(axis=1) if responses else np.ones(len(world.contexts), int)
     per_target = int((schedule.context_chances > 0).dot(shown).max()) * len(world.utterances)
-    orders = {"shuffled": math.factorial(objects), "random": objects}.get(schedule.targets, 1)
-    before = schedule.sides[:-1][:200]
-    blocks = -(-len(before) // schedule.block_size)
-    paths = per_target ** len(before) * (orders**blocks if merging.by_target else 1)
+    before, by_target = schedule.sides[:trial], merging.by_target or not responses
+    blocks = -(-len(before[:200]) // schedule.block_size)
+    paths = per_target ** len(before[:200]) * (_count_orders(schedule) ** blocks if by_target else 1)
     if merging.any_order:
-        kinds = per_target * (targets if merging.by_target or len(world.contexts) > 1 else 1)
-        counts = np.bincount(schedule.sides[:-1], minlength=1).tolist()
+        kinds = per_target * (targets if by_target or len(world.contexts) > 1 else 1)
+        counts = np.bincount(before, minlength=1).tolist()
         paths = min(paths, math.prod(math.comb(kinds + count - 1, count) for count in counts))
-    return paths * (orders if schedule.block_size > 2 else 1)
+    return paths
+
+
+def _count_orders(schedule: Schedule) -> int:
+    objects = len(schedule.world.objects)
+    return {"shuffled": math.factorial(objects), "random": objects}.get(schedule.targets, 1)
 
 
 def log_chances(
@@ -259,42 +282,29 @@ def _learn(game: Game, precomputed: Precomputed, side: Array, edges: tuple[Agent
 def _sample(
     game: Game,
     seed: Array,
-    runs: Array,
+    first_run: Array,
     number: Array,
     edges: Array,
     children: Array,
     speaking: Array,
     listening: Array,
 ) -> tuple[Array, Trials]:
+    """The edge that each of some dyads takes next, and its trial. The chances are cumulative."""
     sizes = *speaking.shape, listening.shape[-1]
-    speaking, listening = cumulative(speaking), cumulative(listening)
 
     def one(run: Array, edge: Array) -> tuple[Array, Trials]:
-        trial, state = (
-            game.schedule.draw(RandomKeys(seed, run), 0, 0, number, ScriptedTrials()),
-            children[edge],
-        )
+        trial = game.schedule.draw(RandomKeys(seed, run), 0, 0, number, ScriptedTrials())
         assert trial.uniforms is not None
+        state = children[edge]
         utterance = pick(speaking[state, trial.context, trial.target], trial.uniforms[0])
         response = pick(listening[state, trial.context, utterance], trial.uniforms[1])
-        edge = jnp.ravel_multi_index(
-            (state, trial.context, trial.target, utterance, response), sizes, mode="clip"
-        )
-        numbers = trial.target, trial.context, utterance, response
-        return edge.astype(jnp.int32), Trials.of_numbers(*numbers)
+        edge = jnp.ravel_multi_index((state, trial.context, trial.target, utterance, response), sizes, "clip")
+        return edge.astype(jnp.int32), Trials.of_numbers(trial.target, trial.context, utterance, response)
 
-    return jax.vmap(one)(runs, edges)
+    return jax.vmap(one)(first_run + jnp.arange(len(edges), dtype=jnp.int32), edges)
 
 
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
     padded = np.zeros((length, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
-
-
-def _scrambled(numbers: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser."""
-    numbers = numbers * np.uint64(0x9E3779B97F4A7C15)
-    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return numbers ^ (numbers >> np.uint64(31))

@@ -19,9 +19,9 @@ def mixed(bits: Array) -> Array:
     return bits ^ (bits >> 16)
 
 
-def hashed(key: Array, places: Array) -> Array:
+def hashed(key_data: Array | tuple[Array, Array], places: Array) -> Array:
     """32 random bits for each of these numbers."""
-    first, second = jax.random.key_data(key)
+    first, second = key_data
     return mixed(mixed(places + first) ^ second)
 
 
@@ -76,4 +76,4 @@ def _as_one_vector(size: int, batched: list[bool], *arrays: Array) -> tuple[Arra
 
 
 def _hashes(key: Array, shape: tuple[int, ...]) -> Array:
-    return hashed(key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
+    return hashed(jax.random.key_data(key), jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))

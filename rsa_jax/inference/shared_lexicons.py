@@ -17,6 +17,7 @@ from jaxtyping import Float, Int
 
 from rsa_jax.inference.engine import Engine, Meeting, Pooling
 from rsa_jax.inference.observations import ObservationCodes
+from rsa_jax.inference.plain_weights import PlainWeights, from_logs, multiplied
 from rsa_jax.inference.weights import LogWeights, average, log_posterior
 from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored, from_best
 from rsa_jax.model.meanings import Lexicon, Params
@@ -36,6 +37,8 @@ class SharedTables(NamedTuple, Generic[PriorTerms]):
     likelihood: Float[Array, "observation lexicon"]
     #: What the engine needs to weight the lexicons for a new partner.
     prior: PriorTerms
+    #: The exp of `likelihood`, where the engine multiplies.
+    ratios: Float[Array, "observation lexicon"] | None = None
 
 
 class CountMemory(NamedTuple):
@@ -71,10 +74,16 @@ class CountBelief(NamedTuple):
     log_fading: Array | None
     #: The other partners' evidence when they met, if the engine keeps it at hand.
     others: Float[Array, "partner lexicon"] | None = None
+    #: The exp of `log_posterior`, where the engine multiplies. `best` is then the log of their total.
+    plain: PlainWeights | None = None
 
     @property
     def log_weights(self) -> LogWeights:
         return self.log_posterior - self.best
+
+    @property
+    def weights(self) -> PlainWeights:
+        return self.plain or from_logs(self.log_weights, jnp.int32(0))
 
     def with_posterior(self, log_posterior: LogWeights) -> "CountBelief":
         log_posterior = floored(log_posterior)
@@ -87,6 +96,8 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
 
     #: Whether every agent is asked about every target and utterance.
     asks_all: bool = False
+    #: Whether it keeps `PlainWeights`, which have no gradient. Only for an engine that `can_multiply`.
+    multiplies: bool = False
 
     is_smooth = True
 
@@ -99,6 +110,10 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
     def merges(self) -> bool:
         """Whether some partners must have the very same lexicon, and so share a slot."""
         return self.pooling is Pooling.COMPLETE
+
+    @property
+    def can_multiply(self) -> bool:
+        return not (self.theory.fades or self.theory.can_rule_out)
 
     @property
     def archives(self) -> bool:
@@ -146,7 +161,10 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         contexts = jnp.arange(self.theory.count_tables)
         tables = jax.vmap(lambda context: self.theory.tables(lexicons, context, params))(contexts)
         likelihood = ObservationCodes(self.theory).log_likelihoods(tables, params)
-        return SharedTables(params, lexicons, tables, likelihood, prior)
+        if not self.multiplies:
+            return SharedTables(params, lexicons, tables, likelihood, prior)
+        likelihood = from_best(likelihood, axis=1)
+        return SharedTables(params, lexicons, tables, likelihood, prior, jnp.exp(likelihood))
 
     def start(self, params: Params, key: Array) -> CountMemory:
         if not self.memory_shape.remembers:
@@ -160,7 +178,10 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         meeting = meeting._replace(slot=self.slot(precomputed, meeting))
         if memory.communities is not None:
             memory = memory._replace(communities=memory.communities.at[meeting.slot].set(meeting.community))
-        return self.believe(precomputed, memory, meeting, self.memory_shape.revisits or self.merges)
+        belief = self.believe(precomputed, memory, meeting, self.memory_shape.revisits or self.merges)
+        if not self.multiplies:
+            return belief
+        return belief._replace(log_posterior=belief.log_weights, best=jnp.zeros(()), plain=belief.weights)
 
     def believe(
         self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting, may_be_known: bool
@@ -207,6 +228,10 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
                 )
                 if self.pools:
                     return self.rediscount(precomputed, belief)
+        if belief.plain is not None and precomputed.ratios is not None:
+            ratios = jnp.where(seen.weight > 0, _row(precomputed.ratios, code, seen.spoke), 1.0)
+            plain, shifted = multiplied(belief.plain, ratios, belief.log_posterior + row)
+            return belief._replace(log_posterior=shifted, best=jnp.log(plain.total), plain=plain)
         log_prior = 0.0 if belief.log_prior is None else marginal(belief.log_prior)
         return belief.with_posterior(log_posterior(belief.log_weights, row, log_prior, discount))
 
@@ -219,12 +244,12 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         at: Index,
     ) -> Array:
         every, place = _without_fixed_indices(jax.vmap(quantity)(precomputed.tables), context, at)
-        own, weights = every[place], jnp.exp(belief.log_weights)
+        own, (weights, total, _) = every[place], belief.weights
         if self.asks_all or every.size // own.size * min(len(weights), LONG_ROW) < GATHER_COST * LONG_ROW:
             # One product for all that a batch of agents may ask lets them share it.
-            return dot(weights, jnp.moveaxis(every, -1, 0))[place] / weights.sum()
+            return dot(weights, jnp.moveaxis(every, -1, 0))[place] / total
         # Some versions of XLA are slow at a batch of thin products, and all at a sum without the `where`.
-        return jnp.where(weights == 0, 0.0, own * weights).sum(axis=-1) / weights.sum()
+        return jnp.where(weights == 0, 0.0, own * weights).sum(axis=-1) / total
 
     def mean_lexicon(self, precomputed: SharedTables, belief: CountBelief) -> Lexicon:
         return average(precomputed.lexicons, belief.log_weights)

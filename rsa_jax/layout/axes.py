@@ -23,6 +23,9 @@ class Operand(NamedTuple):
     def axis(self) -> int | None:
         return batch_axis(self.shape) if self.is_batched else None
 
+    def batched(self, size: int) -> Array:
+        return self.batched_at(batch_axis(self.shape), size)
+
     def batched_at(self, axis: int, size: int) -> Array:
         """The array with a batch axis of this size at this place, whether or not it had one."""
         if self.is_batched:

@@ -15,7 +15,7 @@ from jaxtyping import PyTree
 
 from rsa_jax.layout.axes import Operand, batch_axis
 from rsa_jax.layout.rewrites import REWRITES
-from rsa_jax.layout.rules import RULES, bind, result_shapes
+from rsa_jax.layout.rules import RULES, bind, result_shapes, spread
 
 Output = TypeVar("Output")
 #: A traced function with its constants: `ClosedJaxpr`, which newer versions of JAX merge with `Jaxpr`.
@@ -64,6 +64,8 @@ def _apply(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Opera
         return _play_back(equation.params["jaxpr"], operands, size)
     elif name == "scan":
         return _scan(equation, operands, size)
+    elif name == "while":
+        return _while(equation, operands, size)
     elif name in REWRITES and (rewritten := REWRITES[name](equation, operands)):
         return _play_back(
             jax.make_jaxpr(rewritten)(*map(_one_item, operands)), [operands[0].stored(), *operands[1:]], size
@@ -82,7 +84,7 @@ def _scan(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Operan
     constants, inputs = operands[:first_carry], operands[first_input:]
     batched = _batched_in_scan(equation, [each.is_batched for each in operands])
     carries = [
-        Operand(each.batched_at(batch_axis(each.shape), size), True, each.shape) if needed else each
+        Operand(each.batched(size), True, each.shape) if needed else each
         for each, needed in zip(operands[first_carry:first_input], batched[first_carry:], strict=False)
     ]
     rows = [each._replace(shape=each.shape[1:]) for each in inputs]
@@ -95,7 +97,7 @@ def _scan(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Operan
         results = _play_back(body, constants + given, size)
         outputs[:] = results[len(carries) :]
         carried = [
-            new.batched_at(batch_axis(new.shape), size) if old.is_batched else new.array
+            new.batched(size) if old.is_batched else new.array
             for old, new in zip(carries, results, strict=False)
         ]
         return carried, [each.array for each in outputs]
@@ -112,6 +114,36 @@ def _scan(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Operan
             array = jnp.moveaxis(array, 1 + batch_axis(row.shape), batch_axis(shape))
         results.append(Operand(array, row.is_batched, shape))
     return results
+
+
+def _while(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Operand]:
+    """It goes on while any item needs it to, and leaves the others as they are."""
+    options = equation.params
+    first_body, first_carry = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
+
+    def as_operands(carried: list[Array]) -> list[Operand]:
+        return [
+            Operand(array, True, old.shape)
+            for array, old in zip(carried, operands[first_carry:], strict=True)
+        ]
+
+    def goes_on(carried: list[Array]) -> Operand:
+        return _play_back(options["cond_jaxpr"], operands[:first_body] + as_operands(carried), size)[0]
+
+    def step(carried: list[Array]) -> list[Array]:
+        results = _play_back(
+            options["body_jaxpr"], operands[first_body:first_carry] + as_operands(carried), size
+        )
+        # Under an inner `vmap`, the condition has that one's axes, and every carry starts with them.
+        is_active = goes_on(carried)
+        leading = tuple(range(len(is_active.shape)))
+        return [
+            jax.lax.select(spread(is_active, new.shape, leading, size), new.batched(size), old)
+            for new, old in zip(results, carried, strict=True)
+        ]
+
+    start = [each.batched(size) for each in operands[first_carry:]]
+    return as_operands(jax.lax.while_loop(lambda carried: jnp.any(goes_on(carried).array), step, start))
 
 
 def _scan_parts(equation: JaxprEqn) -> tuple[int, int]:

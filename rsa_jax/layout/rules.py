@@ -29,15 +29,14 @@ def result_shapes(equation: JaxprEqn) -> list[tuple[int, ...]]:
 
 
 def elementwise(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array:
-    (shape,) = result_shapes(equation)
-    whole = inserted(shape, batch_axis(shape), size)
+    (shape,), takes_scalars = result_shapes(equation), equation.primitive.name not in ("select_n", "clamp")
 
-    def spread(operand: Operand) -> Array:
-        if not operand.shape and not operand.is_batched:
+    def whole(operand: Operand) -> Array:
+        if takes_scalars and not (operand.shape or operand.is_batched):
             return operand.array
-        return _broadcast(operand, shape, tuple(range(len(operand.shape))), whole)
+        return spread(operand, shape, tuple(range(len(operand.shape))), size)
 
-    return bind(equation, *map(spread, operands))
+    return bind(equation, *map(whole, operands))
 
 
 def on_leading_axes(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Any:
@@ -47,25 +46,22 @@ def on_leading_axes(equation: JaxprEqn, operands: Sequence[Operand], size: int) 
         return None
     if len(operands) > 1:
         operands = [each.stored() for each in operands]
-    return bind(equation, *(each.batched_at(batch_axis(each.shape), size) for each in operands))
+    return bind(equation, *(each.batched(size) for each in operands))
 
 
 def broadcast(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array:
-    (shape,) = result_shapes(equation)
-    whole = inserted(shape, batch_axis(shape), size)
-    return _broadcast(operands[0], shape, equation.params["broadcast_dimensions"], whole)
+    return spread(operands[0], result_shapes(equation)[0], equation.params["broadcast_dimensions"], size)
 
 
-def _broadcast(
-    operand: Operand, shape: tuple[int, ...], axes: tuple[int, ...], whole: tuple[int, ...]
-) -> Array:
+def spread(operand: Operand, shape: tuple[int, ...], axes: tuple[int, ...], size: int) -> Array:
+    """Broadcast to `shape` with a batch axis. The operand's own axes go to `axes`."""
     place = batch_axis(shape)
-    array, axes = operand.array, shifted(axes, place)
+    array, axes, whole = operand.array, shifted(axes, place), inserted(shape, place, size)
     if operand.is_batched:
         axes = tuple(sorted([*axes, place]))
         if math.prod(shape) >= REUSES * math.prod(operand.shape):
             operand = operand.stored()
-        array = operand.batched_at(axes.index(place), whole[place])
+        array = operand.batched_at(axes.index(place), size)
     return array if jnp.shape(array) == whole else lax.broadcast_in_dim(array, whole, axes)
 
 
@@ -174,7 +170,7 @@ def scatter(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array
     )
 
 
-ELEMENTWISE = """abs add and bitcast_convert_type clamp convert_element_type div eq exp expm1 ge gt integer_pow
+ELEMENTWISE = """abs add and clamp convert_element_type div eq exp expm1 ge gt integer_pow
 is_finite le log log1p logistic lt max min mul ne neg not or pow rem select_n shift_left shift_right_logical
 sign sqrt square stop_gradient sub tanh xor"""
 RULES: dict[str, Rule] = {

@@ -19,9 +19,12 @@ def overlap(games: FinishedGames) -> Float[np.ndarray, "run episode pair block t
         target[described],
     )
     # The sort is stable, so what a speaker says of a target stays in the order of play.
-    order = np.lexsort((targets, speakers, runs))
+    topics = (runs * (int(speakers.max(initial=0)) + 1) + speakers) * (
+        int(targets.max(initial=0)) + 1
+    ) + targets
+    order = np.argsort(topics, kind="stable")
     said = games.trials.utterance[described][order]
-    again = ~np.diff([runs[order], speakers[order], targets[order]]).any(axis=0)
+    again = np.diff(topics[order]) == 0
     values = np.full(target.shape, np.nan)
     values.flat[trials[order][1:][again]] = share_a_word(games.contains, said[:-1][again], said[1:][again])
     return values

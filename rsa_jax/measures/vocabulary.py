@@ -16,9 +16,10 @@ def vocabulary(games: FinishedGames) -> Float[np.ndarray, "run episode block"]:
     pair = 1 + np.minimum(games.speaker, games.listener)[said].astype(np.int64)
     pairs, utterances = int(pair.max(initial=0)) + 1, games.contains.shape[0]
     meetings = cell * pairs + pair
-    distinct = np.unique(meetings * utterances + games.trials.utterance[said]) // utterances
+    uses = np.sort(meetings * utterances + games.trials.utterance[said])
+    meetings = uses // utterances
     counts = (
-        np.bincount(each // pairs, minlength=runs * episodes * blocks)
-        for each in (distinct, np.unique(meetings))
+        np.bincount(meetings // pairs, np.diff(each, prepend=-1) > 0, runs * episodes * blocks)
+        for each in (uses, meetings)
     )
     return ratio(*counts).reshape(runs, episodes, blocks)

@@ -1,54 +1,136 @@
-"""A progress bar that appears only on long jobs."""
+"""What a long job says of itself: an estimate near its start, and then a bar or a line now and then."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskProgressColumn,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from rsa_jax.runner.devices import usable_cores
 from rsa_jax.runner.executors import Executor, open_executor
 from rsa_jax.runner.job import Job
 
-QUIET_SECONDS = 1.5
+#: How often the clock is read, and when a bar appears.
+TICK_SECONDS, QUIET_SECONDS = 0.5, 1.5
+#: A job is long if it will take the first of these. It says so by the second, or sooner if it is sure.
+LONG_SECONDS, PATIENCE_SECONDS = 20, 10
+#: A log gets a line after this long, or after this share of the time so far if that is longer.
+LINE_SECONDS, LINE_SHARE = 20, 0.2
 
 
 @contextmanager
 def working(
     job: Job, scheduler: Any, progress: bool | None
 ) -> Iterator[tuple[Executor, Callable[[float], None]]]:
-    """Gives the job's executor, which moves its progress bar, and the function that moves the bar."""
+    """Gives the job's executor, which reports its progress, and the function that reports more."""
+    guess = None if scheduler else job.guess_seconds(usable_cores())
     with (
-        progress_bar(job.experiment.name, len(job.settings) * job.runs, progress) as advance,
+        reporting(job.experiment.name, job.work, guess, progress) as advance,
         open_executor(scheduler, advance) as executor,
     ):
         yield executor, advance
 
 
+class Pace:
+    """How much of a job is done, and how long the rest should take."""
+
+    def __init__(self, total: float | None) -> None:
+        self.total = total
+        #: The seconds since the start, and the work done by then, whenever some has been finished.
+        self.history: list[tuple[float, float]] = []
+        self._lock = threading.Lock()
+
+    @property
+    def share(self) -> float:
+        return min(1, self.history[-1][1] / self.total) if self.history and self.total else 0
+
+    def add(self, seconds: float, work: float) -> None:
+        with self._lock:
+            done = work + (self.history[-1][1] if self.history else 0)
+            # Work that ends within a tick counts as one piece, as when several threads end together.
+            if self.history and seconds - self.history[-1][0] < TICK_SECONDS:
+                seconds = self.history.pop()[0]
+            self.history.append((seconds, done))
+
+    def seconds_left(self, seconds: float) -> float | None:
+        """From the later half of the history, which leaves out compiling and any work that was resumed."""
+        with self._lock:
+            if len(self.history) < 2 or not self.total:
+                return None
+            (start, before), (end, done) = self.history[(len(self.history) - 1) // 2], self.history[-1]
+        return max(0, (self.total - done) * (end - start) / (done - before) - (seconds - end))
+
+
+class Reporter:
+    """Decides what to say, given the time."""
+
+    def __init__(self, pace: Pace, guess: float | None) -> None:
+        #: What the job's size alone says that it will take.
+        self.pace, self.guess = pace, guess or 0
+        self.said_at: float | None = None
+
+    def line(self, seconds: float) -> str | None:
+        left = self.pace.seconds_left(seconds)
+        if self.said_at is not None:
+            if seconds - self.said_at < max(LINE_SECONDS, LINE_SHARE * seconds):
+                return None
+        elif left is not None:
+            if seconds + left < LONG_SECONDS or seconds < 2 * QUIET_SECONDS:
+                return None
+        elif seconds < (PATIENCE_SECONDS if self.guess > PATIENCE_SECONDS else LONG_SECONDS):
+            return None
+        self.said_at = seconds
+        so_far = f"{self.pace.share:.0%} done" if self.pace.share else "still working"
+        if left is not None:
+            return f"{so_far} after {in_words(seconds)}; about {in_words(left)} to go"
+        if self.guess > seconds:
+            return f"{so_far} after {in_words(seconds)}; its size suggests {in_words(self.guess)} or more"
+        return f"{so_far} after {in_words(seconds)}"
+
+
+def in_words(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
 @contextmanager
-def progress_bar(label: str, total: float, wanted: bool | None) -> Iterator[Callable[[float], None]]:
-    """Gives the function that advances the bar. Unless `wanted` says, it shows in terminals."""
-    console = Console(stderr=True, force_terminal=wanted or None, force_jupyter=False)
-    if wanted is False or not console.is_terminal:
+def reporting(
+    label: str, total: float | None, guess: float | None, wanted: bool | None
+) -> Iterator[Callable[[float], None]]:
+    """Gives the function that adds finished work. The bar shows in terminals, or wherever it is `wanted`."""
+    if wanted is False:
         yield lambda work: None
         return
-    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-    bar = Progress(TextColumn("{task.description}", markup=False), *columns, console=console, transient=True)
-    timer = threading.Timer(QUIET_SECONDS, bar.start)
-    timer.start()
+    console = Console(stderr=True, force_terminal=wanted, force_jupyter=False)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, TimeElapsedColumn(), console=console, transient=True)
+    task, pace, ended = bar.add_task(label, total=total), Pace(total), threading.Event()
+    reporter, start = Reporter(pace, guess), time.monotonic()
+
+    def advance(work: float) -> None:
+        if work:
+            bar.advance(task, work)
+            pace.add(time.monotonic() - start, work)
+
+    def watch() -> None:
+        while not ended.wait(TICK_SECONDS):
+            seconds = time.monotonic() - start
+            if console.is_terminal and seconds >= QUIET_SECONDS:
+                bar.start()
+            if line := reporter.line(seconds):
+                console.out(f"{label}: {line}", highlight=False)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
-        yield partial(bar.advance, bar.add_task(label, total=total))
+        yield advance
     finally:
-        timer.cancel()
-        timer.join()
+        ended.set()
+        watcher.join()
         if bar.live.is_started:
             bar.stop()

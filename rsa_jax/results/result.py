@@ -131,7 +131,8 @@ class Result:
         trials = self._masked(self.trials)
         swept = {*self.experiment.grid, *self.trials} - set(trials)
         own = [name for name in dict.fromkeys([by] if isinstance(by, str) else by) if name not in swept]
-        trials = trials if "phase" in own else trials[trials["phase"] == "game"]
+        in_game = trials["phase"] == "game"
+        trials = trials if "phase" in own or in_game.all() else trials[in_game]
         return self._by_setting(lambda settings: summarize(trials, [*settings, *own]))
 
     def plot(

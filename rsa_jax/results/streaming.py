@@ -71,7 +71,11 @@ def play_into(
         _check_disk(job, saved, folder)
         with working(job, scheduler, progress) as (executor, advance):
             done = _finished_shards(job, saved, folder, executor)
-            pages = _pages(job, saved, folder, done, executor, advance)
+            # These start now, and so compile while the figure's library loads.
+            fresh = executor(
+                compute, (shard for number, shard in _numbered_shards(job, saved) if number not in done)
+            )
+            pages = _pages(job, saved, folder, done, fresh, advance)
             storage.write_overview(folder, job.experiment, pages, people)
         storage.write_experiment(folder, job.experiment, storage.provenance())
         if job.user_code.functions and not folder.overwrite:
@@ -107,19 +111,18 @@ def _pages(
     saved: list[str],
     folder: OutputFolder,
     done: set[int],
-    executor: Executor,
+    fresh: Iterator[Computed],
     advance: Callable[[float], None],
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Each page's summary and diagnostics. The parts of the `saved` tables are written on the way."""
-    details, shards = Details(job), _numbered_shards(job, saved)
-    fresh = executor(compute, (shard for number, shard in shards if number not in done))
+    details = Details(job)
 
     def result(number: int, shard: Shard) -> Computed:
         if number in done:
             stored = load_shard(folder, number, ())
             if stored is None:
                 raise InputError(f"{folder.staging} was changed while in use; the same command resumes")
-            advance(shard.size)
+            advance(shard.work)
             return stored
         computed = next(fresh)
         for name in saved:

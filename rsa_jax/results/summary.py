@@ -1,5 +1,6 @@
 """Means and standard errors of a table of trials, whether agents or people played them."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -78,15 +79,32 @@ def summarize(
     for column in by:
         if column not in trials:
             raise unknown("column", column, trials.columns)
-    values = pd.DataFrame({name: trials[column].astype("float64") for name, column in measures.items()})
-    keys = [trials[column] for column in dict.fromkeys([*by, "run"])]
-    run_means = values.groupby(keys, observed=True, dropna=False).mean()
-    long = run_means.melt(var_name="measure", ignore_index=False).dropna().reset_index()
-    long["measure"] = pd.Categorical(long["measure"], categories=list(measures))
-    grouped = long.groupby(["measure", *by], observed=True, dropna=False)["value"]
-    n = grouped.count()
-    table = pd.DataFrame({"mean": grouped.mean(), "se": standard_error(n * grouped.var(ddof=0), n), "n": n})
-    return table.reset_index().astype({"measure": str})
+    groups = trials.groupby(by or np.zeros(len(trials)), observed=True, dropna=False)
+    cells, cell = groups.size().index.to_frame(index=False)[by], groups.ngroup().to_numpy()
+    # A run's trials stand together, so this sorts quickly.
+    visit = pd.factorize(trials["run"], use_na_sentinel=False)[0] * len(cells) + cell
+    order = np.argsort(visit, kind="stable")
+    is_first = np.diff(visit[order], prepend=-1) > 0
+    visit, cell = np.cumsum(is_first) - 1, cell[order[is_first]]
+
+    def of_measure(name: str, column: str) -> pd.DataFrame:
+        values = trials[column].to_numpy(float, na_value=np.nan)[order]
+        known = ~np.isnan(values)
+        own = (visit, values) if known.all() else (visit[known], values[known])
+        counts, totals = np.bincount(own[0], minlength=len(cell)), np.bincount(*own, minlength=len(cell))
+        means, own_cell = (
+            (totals / counts, cell)
+            if counts.all()
+            else (totals[counts > 0] / counts[counts > 0], cell[counts > 0])
+        )
+        n = np.bincount(own_cell, minlength=len(cells))
+        mean = np.bincount(own_cell, means, len(cells)) / n.clip(1)
+        means -= mean[own_cell]
+        squares = np.bincount(own_cell, np.square(means, out=means), len(cells))
+        numbers = pd.DataFrame({"mean": mean, "se": standard_error(squares, n), "n": n})
+        return pd.concat([pd.Series(name, cells.index, str, "measure"), cells, numbers], axis=1)[n > 0]
+
+    return pd.concat(itertools.starmap(of_measure, measures.items()), ignore_index=True)
 
 
 def utterance_chances(parts: Iterable[pd.DataFrame], swept: Sequence[str] = ()) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """This machine's processors: every core that the process may use, or every accelerator."""
 
+import copy
 import os
 import queue
 from collections.abc import Callable, Iterator, Sequence
@@ -79,6 +80,12 @@ class Devices:
             return result
 
         return list(self._threads.map(on_a_free_device, items))
+
+    def counting_each_as(self, work: float) -> "Devices":
+        """The same devices, for work that is reported in runs."""
+        own = copy.copy(self)
+        own.advance = lambda runs: self.advance(work * runs)
+        return own
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

@@ -1,5 +1,6 @@
 """Where tasks run: on this machine, or on a Dask cluster. Both give results in the order asked."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,14 +30,19 @@ def open_executor(scheduler: Any, advance: Advance) -> Iterator[Executor]:
 def _in_order(
     submit: Callable[[Shard], Future], shards: Iterable[Shard], ahead: Callable[[], int]
 ) -> Iterator[tuple[Shard, Future]]:
-    """Each shard with its future. Only a few are in flight, so memory stays flat."""
-    pending: deque[tuple[Shard, Future]] = deque()
-    for shard in shards:
-        pending.append((shard, submit(shard)))
-        while len(pending) > ahead():
+    """Each shard with its future. The first start at once. Only a few are in flight, so memory stays flat."""
+    started = ((shard, submit(shard)) for shard in shards)
+    pending = deque(itertools.islice(started, ahead()))
+
+    def in_turn() -> Iterator[tuple[Shard, Future]]:
+        for each in started:
+            pending.append(each)
+            while len(pending) > ahead():
+                yield pending.popleft()
+        while pending:
             yield pending.popleft()
-    while pending:
-        yield pending.popleft()
+
+    return in_turn()
 
 
 @contextmanager
@@ -67,7 +73,7 @@ def _remote(scheduler: Any, advance: Advance) -> Iterator[Executor]:
                 partial(cluster.submit, task), shards, lambda: 2 * max(4, cluster.threads)
             ):
                 result = cluster.result(future)
-                advance(shard.size)
+                advance(shard.work)
                 yield result
 
     try:

@@ -13,10 +13,10 @@ from rsa_jax.experiment.settings import Settings, expand
 from rsa_jax.game.agents import Reasoner
 from rsa_jax.game.loop import Game
 from rsa_jax.game.script import Script
-from rsa_jax.game.state_table import most_states
+from rsa_jax.game.state_table import count_states, most_states
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.inference.shared_lexicons import SharedLexicons
-from rsa_jax.runner.batches import batch_multiple, power_of_two_within
+from rsa_jax.runner.batches import SPARE_SECONDS, batch_multiple, power_of_two_within
 from rsa_jax.runner.checked_runs import choose_effort
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.effort import is_automatic
@@ -32,6 +32,9 @@ PAGE = 4096
 SHARD_TRIALS = 2**21
 SHARD_SECONDS = 8
 MOST_STATE_FLOATS = 2**27
+MOST_TABLE_TRIALS, MOST_TABLE_OUTCOMES = 32, 256
+#: On a table: the work of a state for each lexicon, and of a dyad's trial, where updating one weight is 1.
+STATE_WORK, LOOKUP_WORK = 3, 16
 
 
 class Page(NamedTuple):
@@ -66,6 +69,17 @@ class Job:
         )
 
     @property
+    def work(self) -> float:
+        """In the unit of `Plan.work_per_run`."""
+        return self.runs * float(
+            np.dot(np.bincount(self.plan_of), [plan.work_per_run for plan in self.plans])
+        )
+
+    def guess_seconds(self, cores: int) -> float:
+        """What its size says that it takes on a CPU, before any check of effort asks for more."""
+        return self.work / WORK_PER_SECOND / min(cores, self.runs * len(self.settings))
+
+    @property
     def code_checksums(self) -> list[str]:
         """Of the users' files, and of what their traced functions compute."""
         pieces = [
@@ -95,8 +109,7 @@ class Job:
         if driver is Driver.EXACT:
             most = 1
         elif driver is Driver.STATE_TABLE:
-            if most_states(plan.game, plan.merging) * _state_floats(plan) > MOST_STATE_FLOATS:
-                most = min(most, MOST_STATE_FLOATS // _state_floats(plan))
+            most = _most_table_runs(plan)
         else:
             most = min(most, int(SHARD_SECONDS * WORK_PER_SECOND / plan.work_per_run))
         most = max(1, most)
@@ -124,10 +137,29 @@ class Job:
         )
         if not (plain and _has_states(plan) and len(structure.society.agents) == 2):
             return Driver.LOOP
-        # Dyads soon part ways if the order of their trials matters, or if there is much that can happen.
-        few = game.schedule.trials <= (32 if plan.merging.any_order else 8) and structure.outcomes <= 256
-        many = self.runs >= 512 and self.runs * plan.cost.lexicons >= 2**19
-        return Driver.STATE_TABLE if few and many else Driver.LOOP
+        return Driver.STATE_TABLE if _table_pays(plan, self.runs) else Driver.LOOP
+
+
+def _table_pays(plan: Plan, runs: int) -> bool:
+    """Dyads soon part ways if the order of their trials matters, or if there is much that can happen."""
+    trials, lexicons = plan.game.schedule.trials, plan.cost.lexicons
+    if trials > MOST_TABLE_TRIALS or plan.structure.outcomes > MOST_TABLE_OUTCOMES:
+        return False
+    runs = min(runs, _most_table_runs(plan))
+    states = sum(
+        min(runs, count_states(plan.game, plan.merging, each, responses=False)) for each in range(trials)
+    )
+    # A state takes some times the work of a trial, since it answers every question that a dyad may ask.
+    on_table = states * (STATE_WORK * lexicons + _state_floats(plan)) + runs * trials * LOOKUP_WORK
+    return 2 * (runs * trials * lexicons - on_table) > SPARE_SECONDS * WORK_PER_SECOND
+
+
+def _most_table_runs(plan: Plan) -> int:
+    """In one shard, which has a table of its own."""
+    most = SHARD_TRIALS // plan.structure.trials_per_run
+    if most_states(plan.game, plan.merging) * _state_floats(plan) > MOST_STATE_FLOATS:
+        return min(most, MOST_STATE_FLOATS // _state_floats(plan))
+    return most
 
 
 def _has_states(plan: Plan) -> bool:

@@ -13,6 +13,7 @@ from rsa_jax.game.loop import Game
 from rsa_jax.game.state_table import Merging
 from rsa_jax.inference.engine import SAMPLE_SHARE, Cost, Engine, Sharing
 from rsa_jax.inference.shared_lexicons import SharedLexicons
+from rsa_jax.layout.axes import is_long
 from rsa_jax.runner.structure import Structure
 
 #: Each traced parameter's values, with settings on the first axis.
@@ -112,6 +113,26 @@ class Plan:
             lapses=self.lapses,
             periods=structure.periods,
         )
+
+    @cached_property
+    def multiplying_game(self) -> Game:
+        """The same game with plain weights where those are quicker: among many lexicons, unless ties are sharp."""
+
+        def multiplying(reasoner: Reasoner) -> Reasoner:
+            engine = reasoner.engine
+            if not (
+                isinstance(engine, SharedLexicons)
+                and engine.can_multiply
+                and is_long((engine.cost.lexicons,))
+            ):
+                return reasoner
+            return (
+                reasoner
+                if reasoner.symmetries and not engine.effort
+                else replace(reasoner, engine=replace(engine, multiplies=True))
+            )
+
+        return replace(self.game, agent=with_reasoners(self.game.agent, multiplying))
 
     @property
     def sharing(self) -> Sharing:

@@ -50,6 +50,10 @@ class Shard:
     def size(self) -> int:
         return len(self.rows) * len(self.runs)
 
+    @property
+    def work(self) -> float:
+        return self.size * self.plan.work_per_run
+
 
 class Diagnostics(NamedTuple):
     """An entry for each setting of a shard."""
@@ -71,6 +75,7 @@ class Computed(NamedTuple):
 
 
 def compute(shard: Shard, devices: Devices) -> Computed:
+    devices = devices.counting_each_as(shard.plan.work_per_run)
     if shard.driver is Driver.EXACT:
         return _exact(shard, devices)
     plan, settings, runs = shard.plan, len(shard.rows), shard.runs
@@ -83,10 +88,9 @@ def compute(shard: Shard, devices: Devices) -> Computed:
             played = played._replace(trials=played.trials._replace(speaking=None, listening=None))
         if not checked.within_tolerance:
             status[:] = checked.complaint
-    run_numbers = np.arange(runs.start, runs.stop)
-    script = structure.script(run_numbers)
+    script = structure.script(np.arange(runs.start, runs.stop))
     if shard.driver is Driver.STATE_TABLE:
-        played = _by_states(shard, run_numbers, devices)
+        played = _by_states(shard, devices)
     elif not plan.effort:
         shape = call_shape(plan, *shard.full, devices)
         played = play_runs(plan, shard.numbers, script, runs, shape, devices, progress=shard.size)
@@ -127,12 +131,11 @@ def _one_by_one(shard: Shard, dtype: type) -> list[dict[str, np.ndarray]]:
     ]
 
 
-def _by_states(shard: Shard, runs: np.ndarray, devices: Devices) -> Run:
-    plan, experiment = shard.plan, shard.plan.structure.experiment
-    padded = np.pad(runs, (0, shard.full[1] - len(runs)), mode="edge")
+def _by_states(shard: Shard, devices: Devices) -> Run:
+    plan, runs, experiment = shard.plan, shard.runs, shard.plan.structure.experiment
 
     def sample(params: dict[str, np.ndarray], spread: state_table.Spread = map) -> Trials:
-        return state_table.sample_dyads(plan.game, params, plan.merging, experiment.seed, padded, spread)
+        return state_table.sample_dyads(plan.game, params, plan.merging, experiment.seed, runs, spread)
 
     settings = _one_by_one(shard, np.float64 if plan.float64 else np.float32)
     if len(settings) > 1 or len(runs) < experiment.runs or devices.accelerated or plan.float64:
@@ -141,9 +144,11 @@ def _by_states(shard: Shard, runs: np.ndarray, devices: Devices) -> Run:
         with in_float32(jax.local_devices()[0]):
             each = [sample(settings[0], devices.map)]
         devices.advance(shard.size)
-    trials = jax.tree.map(
-        lambda *parts: np.stack([part.T[:, : len(runs)] for part in parts], axis=1)[None, None], *each
-    )
+
+    def by_setting(*parts: np.ndarray) -> np.ndarray:
+        return (np.stack(parts, axis=1) if len(parts) > 1 else parts[0][:, None])[None, None]
+
+    trials = jax.tree.map(by_setting, *each)
     return Run(trials, None, np.broadcast_to(np.inf, (len(each), len(runs))))
 
 

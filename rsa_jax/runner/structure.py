@@ -7,19 +7,21 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from jaxtyping import Float
 
 from rsa_jax.errors import blaming
 from rsa_jax.experiment.building import build_world, episode_shape, stage
 from rsa_jax.experiment.changes import has_turnover, in_order, rate_by_episode
 from rsa_jax.experiment.checks import extremes
 from rsa_jax.experiment.code import UserCode, import_user_code
+from rsa_jax.experiment.host_random import Streams
 from rsa_jax.experiment.kinds import as_kind
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.experiment.society import correlations
 from rsa_jax.experiment.topologies import first_speaker_is_random, topology_of
 from rsa_jax.experiment.world import World
 from rsa_jax.forking import refuse_if_forked
-from rsa_jax.game.keys import Use, host_generator
+from rsa_jax.game.keys import Use
 from rsa_jax.game.schedule import Schedule
 from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.inference.engine import MemoryShape
@@ -119,7 +121,7 @@ class Structure:
     def fixed_pairs(self) -> np.ndarray | None:
         if self.design:
             return self.design.pairs
-        return None if self.topology.is_random else self._draw_pairs(0)
+        return None if self.topology.is_random else self._draw_pairs(Streams.of_seed(0))[0]
 
     @cached_property
     def memory_shape(self) -> MemoryShape:
@@ -157,19 +159,22 @@ class Structure:
         """The script of these runs. What differs between runs has them on its first axes."""
         experiment, society = self.experiment, self.society
 
-        def each_run(draw: Callable[[int], np.ndarray]) -> np.ndarray:
-            distinct, places = np.unique(runs, return_inverse=True)
-            return np.stack([draw(run) for run in distinct.tolist()])[places]
+        def each_run(use: Use, draw: Callable[[Streams], np.ndarray]) -> np.ndarray:
+            drawn = draw(Streams.of_seed(experiment.seed).at(int(use), runs.ravel()))
+            return drawn.reshape(*runs.shape, *drawn.shape[1:])
 
         pairs = self.fixed_pairs
         if pairs is None:
-            pairs = each_run(self._draw_pairs)
+            pairs = each_run(Use.PAIRING, self._draw_pairs)
         if first_speaker_is_random(experiment, society):
-            pairs = np.where(each_run(self._second_speaks_first), pairs[..., ::-1], pairs)
-        own = {name: each_run(functools.partial(self._own_values, name)) for name in experiment.vary}
+            pairs = np.where(each_run(Use.FIRST_SPEAKER, self._second_speaks_first), pairs[..., ::-1], pairs)
+        own = {
+            name: each_run(Use.PARAMETER, functools.partial(self._own_values, name))
+            for name in experiment.vary
+        }
         trials = self.design.trials if self.design else ScriptedTrials()
         kind = np.array(society.kind_of, np.int32) if society.kinds else None
-        generation = each_run(self._draw_generations) if has_turnover(experiment) else None
+        generation = each_run(Use.TURNOVER, self._draw_generations) if has_turnover(experiment) else None
         return Script(pairs, np.array(society.membership, np.int32), own, trials, kind, generation)
 
     def for_known_trials(self, world: World, memory_shape: MemoryShape) -> "Structure":
@@ -187,33 +192,37 @@ class Structure:
                 prior, self.world, tuple((name, each.shape) for name, each in self.params.items())
             )
 
-    def _draw_pairs(self, run: int) -> np.ndarray:
-        rng = host_generator(self.experiment.seed, Use.PAIRING, run)
-        return self.topology.draw_pairs(self.experiment, self.society, rng)
+    def _draw_pairs(self, runs: Streams) -> np.ndarray:
+        return self.topology.draw_pairs(self.experiment, self.society, runs)
 
-    def _second_speaks_first(self, run: int) -> np.ndarray:
-        rng = host_generator(self.experiment.seed, Use.FIRST_SPEAKER, run)
-        return rng.random((self.society.episodes, self.pairs_per_episode, 1)) < 0.5
+    def _by_episode(self, runs: Streams, count: int) -> Float[np.ndarray, "run episode count"]:
+        return Streams(runs.states[:, None]).at(np.arange(self.society.episodes)).uniforms(count)
 
-    def _draw_generations(self, run: int) -> np.ndarray:
-        episodes, rng = self.society.episodes, host_generator(self.experiment.seed, Use.TURNOVER, run)
+    def _second_speaks_first(self, runs: Streams) -> np.ndarray:
+        return self._by_episode(runs, self.pairs_per_episode)[..., None] < 0.5
+
+    def _draw_generations(self, runs: Streams) -> np.ndarray:
+        episodes, agents = self.society.episodes, len(self.society.agents)
         chances = rate_by_episode(self.experiment, "turnover", episodes)[:, None]
         # Only an agent who was there in the episode before can be replaced.
         stayed = self.society.present(np.arange(episodes)) & self.society.present(np.arange(episodes) - 1)
-        return np.cumsum((rng.random(stayed.shape) < chances) & stayed, axis=0, dtype=np.int32)
+        return np.cumsum((self._by_episode(runs, agents) < chances) & stayed, axis=1, dtype=np.int32)
 
-    def _own_values(self, name: str, run: int) -> np.ndarray:
-        variation, agents = self.experiment.vary[name], len(self.society.agents)
-        rng = host_generator(self.experiment.seed, Use.PARAMETER, run, *name.encode())
+    def _own_values(self, name: str, runs: Streams) -> np.ndarray:
+        variation, agents, runs = (
+            self.experiment.vary[name],
+            len(self.society.agents),
+            runs.at(*name.encode()),
+        )
         if variation.lognormal:
             median, sd = variation.lognormal
-            values = np.clip(median * rng.lognormal(0, sd, agents), *extremes(variation))
+            values = np.clip(median * np.exp(sd * runs.normals(agents)), *extremes(variation))
         elif variation.uniform:
-            values = rng.uniform(*variation.uniform, agents)
+            low, high = variation.uniform
+            values = low + (high - low) * runs.uniforms(agents)
         else:
-            values = np.array(
-                variation.agents or np.take(variation.communities or (), self.society.membership)
-            )
+            listed = variation.agents or np.take(variation.communities or (), self.society.membership)
+            values = np.tile(listed, (len(runs.states), 1))
         return values.astype(np.float32)
 
 

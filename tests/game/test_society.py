@@ -11,6 +11,7 @@ from support import close, curve, within_error
 
 import rsa_jax
 from rsa_jax.experiment.building import build_society
+from rsa_jax.experiment.host_random import Streams
 from rsa_jax.experiment.topologies import TOPOLOGIES, Graph, topology_of
 from rsa_jax.runner import plan
 
@@ -20,7 +21,7 @@ def meetings(run=0, **keys):
     society = build_society(experiment)
     episodes = [
         [(a, b) for a, b in pairs.tolist() if a < len(society.agents)]
-        for pairs in topology_of(experiment).draw_pairs(experiment, society, np.random.default_rng(run))
+        for pairs in topology_of(experiment).draw_pairs(experiment, society, Streams.of_seed(run))[0]
     ]
     assert all(len({agent for pair in pairs for agent in pair}) == 2 * len(pairs) for pairs in episodes)
     return episodes
