@@ -155,7 +155,7 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
     def rediscount(self, precomputed: SharedTables, belief: CountBelief) -> CountBelief:
         assert belief.log_fading is not None and belief.others is not None
         log_prior = self._pooled_prior(precomputed, jnp.exp(belief.log_fading) * belief.others)
-        return self.weigh(precomputed, belief, log_prior, belief.counts)
+        return belief._replace(posterior=self.posterior(precomputed, log_prior, belief.counts))
 
     def end_episode(self, precomputed: SharedTables, belief: CountBelief) -> CountMemory:
         memory = super().end_episode(precomputed, belief)

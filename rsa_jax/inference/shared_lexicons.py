@@ -17,9 +17,9 @@ from jaxtyping import Float, Int
 
 from rsa_jax.inference.engine import Engine, Meeting, Pooling
 from rsa_jax.inference.observations import ObservationCodes
-from rsa_jax.inference.plain_weights import PlainWeights, from_logs, multiplied
-from rsa_jax.inference.weights import LogWeights, average, log_posterior
-from rsa_jax.model.logspace import IMPOSSIBLE, dot, floored, from_best
+from rsa_jax.inference.plain_weights import PlainWeights
+from rsa_jax.inference.weights import LogPosterior, LogWeights, average, log_posterior
+from rsa_jax.model.logspace import IMPOSSIBLE, dot, from_best
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Index, Observation, Tables
 
@@ -60,9 +60,7 @@ class PartnerRecord(NamedTuple):
 
 
 class CountBelief(NamedTuple):
-    #: Up to a constant. Its greatest value is kept apart, since taking that off would be one more pass.
-    log_posterior: LogWeights
-    best: Array
+    posterior: LogPosterior | PlainWeights
     #: The log prior given other partners; by the partner's community where that is hidden.
     log_prior: Float[Array, "community lexicon"] | None
     #: As it was when they met. A trial changes only the fields below, however many partners there were.
@@ -74,20 +72,10 @@ class CountBelief(NamedTuple):
     log_fading: Array | None
     #: The other partners' evidence when they met, if the engine keeps it at hand.
     others: Float[Array, "partner lexicon"] | None = None
-    #: The exp of `log_posterior`, where the engine multiplies. `best` is then the log of their total.
-    plain: PlainWeights | None = None
 
     @property
     def log_weights(self) -> LogWeights:
-        return self.log_posterior - self.best
-
-    @property
-    def weights(self) -> PlainWeights:
-        return self.plain or from_logs(self.log_weights, jnp.int32(0))
-
-    def with_posterior(self, log_posterior: LogWeights) -> "CountBelief":
-        log_posterior = floored(log_posterior)
-        return self._replace(log_posterior=log_posterior, best=jax.lax.stop_gradient(log_posterior).max())
+        return self.posterior.log_weights
 
 
 @dataclass(frozen=True)
@@ -179,34 +167,29 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         if memory.communities is not None:
             memory = memory._replace(communities=memory.communities.at[meeting.slot].set(meeting.community))
         belief = self.believe(precomputed, memory, meeting, self.memory_shape.revisits or self.merges)
-        if not self.multiplies:
-            return belief
-        return belief._replace(log_posterior=belief.log_weights, best=jnp.zeros(()), plain=belief.weights)
+        return belief._replace(posterior=PlainWeights.of(belief.log_weights)) if self.multiplies else belief
 
     def believe(
         self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting, may_be_known: bool
     ) -> CountBelief:
         log_prior = self.log_prior(precomputed, memory, meeting.slot)
         counts = None if memory.counts is None else memory.counts[meeting.slot]
-        belief = CountBelief(
-            log_posterior=marginal(log_prior),
-            best=jnp.zeros(()),
+        return CountBelief(
+            posterior=self.posterior(precomputed, marginal(log_prior), counts if may_be_known else None),
             log_prior=log_prior if self.theory.fades or self.memory_shape.hidden else None,
             memory=memory,
             meeting=None if counts is None else meeting,
             counts=counts,
             log_fading=jnp.zeros(()) if self.theory.fades and counts is not None else None,
         )
-        return self.weigh(precomputed, belief, marginal(log_prior), counts if may_be_known else None)
 
-    def weigh(
-        self, precomputed: SharedTables, belief: CountBelief, log_prior: LogWeights, counts: Array | None
-    ) -> CountBelief:
-        """The belief with the posterior that these counts give."""
+    def posterior(
+        self, precomputed: SharedTables, log_prior: LogWeights, counts: Array | None
+    ) -> LogPosterior:
         if counts is None:
-            return belief.with_posterior(log_prior)
+            return LogPosterior.of(log_prior)
         # A long history's evidence is so large that it would round the prior away.
-        return belief.with_posterior(log_prior + from_best(self.evidence(precomputed, counts), axis=0))
+        return LogPosterior.of(log_prior + from_best(self.evidence(precomputed, counts), axis=0))
 
     def evidence(self, precomputed: SharedTables, counts: Float[Array, " observation"]) -> LogWeights:
         return dot(counts, precomputed.likelihood)
@@ -228,12 +211,16 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
                 )
                 if self.pools:
                     return self.rediscount(precomputed, belief)
-        if belief.plain is not None and precomputed.ratios is not None:
-            ratios = jnp.where(seen.weight > 0, _row(precomputed.ratios, code, seen.spoke), 1.0)
-            plain, shifted = multiplied(belief.plain, ratios, belief.log_posterior + row)
-            return belief._replace(log_posterior=shifted, best=jnp.log(plain.total), plain=plain)
+        if isinstance(belief.posterior, PlainWeights):
+            assert precomputed.ratios is not None
+            code = jnp.where(seen.weight > 0, code, -1)
+            return belief._replace(
+                posterior=belief.posterior.after(code, precomputed.ratios, precomputed.likelihood)
+            )
         log_prior = 0.0 if belief.log_prior is None else marginal(belief.log_prior)
-        return belief.with_posterior(log_posterior(belief.log_weights, row, log_prior, discount))
+        return belief._replace(
+            posterior=LogPosterior.of(log_posterior(belief.log_weights, row, log_prior, discount))
+        )
 
     def expect(
         self,
@@ -244,7 +231,7 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         at: Index,
     ) -> Array:
         every, place = _without_fixed_indices(jax.vmap(quantity)(precomputed.tables), context, at)
-        own, (weights, total, _) = every[place], belief.weights
+        own, weights, total = every[place], belief.posterior.weights, belief.posterior.total
         if self.asks_all or every.size // own.size * min(len(weights), LONG_ROW) < GATHER_COST * LONG_ROW:
             # One product for all that a batch of agents may ask lets them share it.
             return dot(weights, jnp.moveaxis(every, -1, 0))[place] / total

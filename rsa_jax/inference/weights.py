@@ -1,5 +1,7 @@
 """Beliefs as log weights on lexicons: Bayes' rule, expectations and the effective sample size."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,6 +11,30 @@ from jaxtyping import Float
 from rsa_jax.model.logspace import IMPOSSIBLE, LOG_ZERO, dot, floored
 
 LogWeights = Float[Array, " lexicon"]
+
+
+class LogPosterior(NamedTuple):
+    """Log weights up to a constant. Their greatest is kept apart, since taking it off is one more pass."""
+
+    values: LogWeights
+    best: Array
+
+    @classmethod
+    def of(cls, values: LogWeights) -> "LogPosterior":
+        values = floored(values)
+        return cls(values, jax.lax.stop_gradient(values).max())
+
+    @property
+    def log_weights(self) -> LogWeights:
+        return self.values - self.best
+
+    @property
+    def weights(self) -> Float[Array, " lexicon"]:
+        return jnp.exp(self.log_weights)
+
+    @property
+    def total(self) -> Array:
+        return self.weights.sum()
 
 
 def update(

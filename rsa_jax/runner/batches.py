@@ -94,7 +94,7 @@ def play_runs(
         _run_axes(script),
     )
     batches = _padded_range(count * rows_per_setting, shape.rows).reshape(-1, shape.rows)
-    batch_last = not (devices.accelerated or (plan.effort and not __import__("os").environ.get("BL")))
+    batch_last = not (devices.accelerated or plan.effort)
     kernel = compiled(_play, plan.multiplying_game if batch_last else plan.game, by_run, batch_last)
 
     def call(own: Int[np.ndarray, "batch row"]) -> Run:

@@ -116,21 +116,14 @@ class Plan:
 
     @cached_property
     def multiplying_game(self) -> Game:
-        """The same game with plain weights where those are quicker: among many lexicons, unless ties are sharp."""
+        """The same game with plain weights where those are quicker, which is among many lexicons."""
 
         def multiplying(reasoner: Reasoner) -> Reasoner:
             engine = reasoner.engine
-            if not (
-                isinstance(engine, SharedLexicons)
-                and engine.can_multiply
-                and is_long((engine.cost.lexicons,))
-            ):
+            # Agents relabel where alpha is so large that most trials would have to renew their weights.
+            if not isinstance(engine, SharedLexicons) or not engine.can_multiply or reasoner.symmetries:
                 return reasoner
-            return (
-                reasoner
-                if reasoner.symmetries and not engine.effort
-                else replace(reasoner, engine=replace(engine, multiplies=True))
-            )
+            return replace(reasoner, engine=replace(engine, multiplies=is_long((engine.cost.lexicons,))))
 
         return replace(self.game, agent=with_reasoners(self.game.agent, multiplying))
 
