@@ -1,8 +1,10 @@
 """The model's equations for discrete priors, in float64 and in probabilities, one lexicon at a time."""
 
+import functools
 import itertools
 
 import numpy as np
+from scipy import integrate, special, stats
 
 
 def normalised(values):
@@ -31,7 +33,7 @@ class Oracle:
 
     def word_options(self, lean):
         e = self.e
-        if e.prior == "categorical":
+        if e.prior in ("categorical", "hierarchical"):
             chance = 1 / e.objects + e.bias
             for meant in self.objects:
                 yield np.eye(e.objects)[meant], chance if meant == lean else (1 - chance) / (e.objects - 1)
@@ -97,3 +99,30 @@ class Oracle:
             chances = speaker[:, target if self.e.learn_from == "target" else response]
         self.evidence[self.slot(partner)] = self.evidence.get(self.slot(partner), 0) + np.log(chances)
         self.evidence = {who: self.e.discount * each for who, each in self.evidence.items()}
+
+
+@functools.cache
+def chance_of_leanings(agreeing, others):
+    """That so many partners' word means the object that it leans to, and the others' does not."""
+
+    def given(a):
+        return special.poch(a, agreeing) * special.poch(1 - a, others) * stats.beta.pdf(a, 3, 2)
+
+    return integrate.quad(given, 0, 1)[0] / special.factorial(agreeing + others)
+
+
+class PoolingOracle(Oracle):
+    """CHAI's partial pooling among two words and objects, by a sum over every partner's lexicon at once."""
+
+    def belief(self, partner):
+        partners, belief = list(dict.fromkeys([partner, *self.evidence])), np.zeros(len(self.lexicons))
+        for choice in itertools.product(range(len(self.lexicons)), repeat=len(partners)):
+            agreeing = sum(np.diag(self.lexicons[each]) for each in choice)
+            prior = np.prod([chance_of_leanings(count, len(partners) - count) for count in agreeing])
+            evidence = (
+                self.evidence[who][own]
+                for who, own in zip(partners, choice, strict=True)
+                if who in self.evidence
+            )
+            belief[choice[0]] += prior * np.exp(sum(evidence))
+        return normalised(belief)

@@ -16,6 +16,7 @@ from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import Fit
 from rsa_jax.fitting.scoring import Linearised, linearise
 from rsa_jax.fitting.search import GridScores, maximum, optimum_on_grid
+from rsa_jax.results.progress import reporting
 from rsa_jax.runner.effort import is_automatic
 
 CHANCE = "chance"
@@ -41,7 +42,14 @@ def compare(
     likelihoods = {name: Likelihood(_model(model), data, columns, seed) for name, model in models.items()}
     first = next(iter(likelihoods.values()))
     check_folds(first, folds)
-    starts, factors, scored = {}, {}, {}
+    with reporting("compare"):
+        return ranking(_held_out_scores(models, likelihoods, folds, steps), first)
+
+
+def _held_out_scores(
+    models: Mapping[str, object], likelihoods: Mapping[str, Likelihood], folds: int, steps: int
+) -> dict[str, np.ndarray]:
+    first, starts, factors, scored = next(iter(likelihoods.values())), {}, {}, {}
     for name, likelihood in likelihoods.items():
         if not np.array_equal(likelihood.scored, first.scored):
             raise InputError(f"model {name!r} scores other observations than the first model")
@@ -53,7 +61,7 @@ def compare(
         own = likelihood.with_effort(round(factor * likelihood.plan.effort))
         with _about(name):
             scored[name] = held_out(own, folds, steps, starts[name], _grid_of(models[name], own))
-    return ranking(scored, first)
+    return scored
 
 
 @contextmanager

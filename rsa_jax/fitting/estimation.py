@@ -27,6 +27,7 @@ from rsa_jax.fitting.optimisation import STEPS
 from rsa_jax.fitting.reading import Data
 from rsa_jax.fitting.result import INTERVALS, Fit, input_files, trials_table
 from rsa_jax.fitting.search import Optimum, maximum, optimum_on_grid
+from rsa_jax.results.progress import reporting
 from rsa_jax.runner.effort import STEP, is_automatic
 
 Columns = Mapping[str, str] | None
@@ -124,11 +125,12 @@ def fit(
         )
         request.check(by)
         likelihood = Likelihood(model, data, columns, seed, by)
-        result = (
-            _fit_all(likelihood, request)
-            if by is None
-            else _fit_groups(likelihood, request, groups_of(likelihood, by))
-        )
+        with reporting("fit"):
+            result = (
+                _fit_all(likelihood, request)
+                if by is None
+                else _fit_groups(likelihood, request, groups_of(likelihood, by))
+            )
         result = replace(result, inputs=input_files(model.experiment, data))
     if not result.converged:
         warnings.warn(f"the fit did not converge: {result.problem}", ConvergenceWarning, stacklevel=2)

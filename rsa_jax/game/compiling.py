@@ -8,21 +8,28 @@ import jax
 
 #: Each compiled kernel takes some hundred of the 65,000 memory mappings that Linux allows a process.
 KEPT_KERNELS = 64
-# Turning off `xla_cpu_use_fusion_emitters` would compile sooner, but has given wrong numbers under JAX 0.10.
-CPU_OPTIONS: dict[str, Any] = {
-    # The lower level compiles sooner, and runs our kernels no slower.
-    "xla_backend_optimization_level": 1,
-    # Processors whose vectors are narrower ignore this.
-    "xla_cpu_prefer_vector_width": 512,
-    # Under JAX 0.10, this pass would remove `optimization_barrier` before it could keep two loops apart.
-    # The next would split loops among threads, while ours already keep the cores busy.
-    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
-}
+
+
+def cpu_options(batch_last: bool = False) -> dict[str, Any]:
+    """XLA's options; with `batch_last`, for a kernel that uses `map_batch_last`.
+
+    Turning off `xla_cpu_use_fusion_emitters` would compile sooner, but has given wrong numbers under JAX 0.10.
+    """
+    if jax.default_backend() != "cpu":
+        return {}
+    # This pass splits loops among threads, but ours already keep the cores busy.
+    skipped = ["cpu-parallel-task-assigner"]
+    if batch_last:
+        # Under JAX 0.10, the first removes every `optimization_barrier` too soon, and the second fails on one.
+        skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
+    return {
+        "xla_backend_optimization_level": 1,  # It compiles sooner, and runs our kernels no slower.
+        "xla_cpu_prefer_vector_width": 512,  # Processors with narrower vectors ignore this.
+        "xla_disable_hlo_passes": ",".join(skipped),
+    }
 
 
 @lru_cache(KEPT_KERNELS)
-def compiled(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], *static: Any, batch_last: bool = False) -> Callable[..., Any]:
     """`function` under `jit`, given its first arguments."""
-    return jax.jit(
-        partial(function, *static), compiler_options=CPU_OPTIONS if jax.default_backend() == "cpu" else {}
-    )
+    return jax.jit(partial(function, *static), compiler_options=cpu_options(batch_last))

@@ -22,6 +22,7 @@ from rsa_jax.game.schedule import Schedule, Trial
 from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.game.trial import Outcome, Pair, Tree, keep_if
 from rsa_jax.inference.engine import HIDDEN, Meeting, MemoryShape, Pooling, Precomputed, Sharing
+from rsa_jax.layout.batch_last import map_batch_last
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.periods import Periods
 from rsa_jax.model.rules import Index
@@ -40,6 +41,8 @@ class Game:
     #: Who uses the same precomputed tables. Under `RELABELLED`, it is the pairs that play at once.
     sharing: Sharing = Sharing.EVERYONE
     pairs_at_once: int = 1
+    #: Whether those pairs fill a CPU's vector lanes, as the runs otherwise do.
+    pairs_last: bool = False
     feedback: bool = True
     post_test: bool = False
     #: The first episode, from 0, in which a stranger's community is hidden; None leaves that to the script.
@@ -179,7 +182,10 @@ class Loop:
                 assert self.shared_keys is not None
                 shared = agent.precompute(self.params, self.shared_keys.key(Use.PRECOMPUTE, episode, number))
             assert shared is not None
-            return None, jax.vmap(partial(play_now, shared))(inputs)
+            if not self.game.pairs_last:
+                return None, jax.vmap(partial(play_now, shared))(inputs)
+            played = map_batch_last(partial(play_now, shared), inputs)
+            return None, jax.tree.map(lambda each: jnp.moveaxis(each, -1, 0), played)
 
         # Full batches are in order already, and so need no gathering.
         batches = jax.tree.map(

@@ -25,6 +25,8 @@ from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import PARTNER, POPULATION
 
 ADVICE = "let auto sample other hierarchies"
+#: That of one term of a matrix product, where updating one weight is 1.
+PRODUCT_WORK = 1 / 32
 #: Log likelihoods, of which each partner's greatest is 0.
 Evidence = Float[Array, "partner lexicon"]
 
@@ -70,7 +72,14 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
     @property
     def cost(self) -> Cost:
         lexicons = math.prod(site.options ** math.prod(site.shape) for site in lexicon_sites(self.sites))
-        return Cost(lexicons, work=1 + self.effort / 2, floats=1 + self.effort)
+        if self.effort or not (self.pools and self.memory_shape.remembers) or self._exact_atoms is None:
+            return Cost(lexicons, work=1 + self.effort / 2, floats=1 + self.effort)
+        # Each partner sends a message to each atom: after every trial if evidence fades, and else once.
+        messages = len(self._exact_atoms[1]) * self.memory_shape.partners
+        work = (
+            messages * (PRODUCT_WORK + 1 / lexicons) / (1 if self.theory.fades else self.memory_shape.trials)
+        )
+        return Cost(lexicons, work=1 + work, floats=1 + messages / lexicons)
 
     @property
     def sharing(self) -> Sharing:

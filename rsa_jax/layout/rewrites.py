@@ -119,7 +119,8 @@ def product_as_sum(equation: JaxprEqn, operands: Sequence[Operand]) -> Callable[
     terms = [operands[0].shape[axis] for axis in summed[0]]
     if len(terms) != 1 or not 0 < terms[0] <= 2 * MOST_TERMS or is_long(shape):
         return None
-    if any(each.array.dtype != equation.outvars[0].aval.dtype for each in operands):
+    kind = equation.outvars[0].aval.dtype
+    if not jnp.issubdtype(kind, jnp.floating) or any(each.array.dtype != kind for each in operands):
         return None
 
     def add_up(first: int, last: int, factors: Sequence[Array]) -> Array:

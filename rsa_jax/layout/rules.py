@@ -79,7 +79,7 @@ def product(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array
     """Each run's array times a table that all share, in a form that XLA needs no transposed copy for."""
     (left, right), (shape,) = operands, result_shapes(equation)
     summed, shared = equation.params["dimension_numbers"]
-    if (left.is_batched and right.is_batched) or shared[0] or len(summed[0]) != 1 or is_long(shape):
+    if (left.is_batched and right.is_batched) or shared[0] or len(summed[0]) != 1:
         return None
     own, table = (left, right) if left.is_batched else (right, left)
     (own_summed,), (table_summed,) = summed if left.is_batched else summed[::-1]
@@ -91,6 +91,11 @@ def product(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array
         precision=equation.params["precision"],
         preferred_element_type=equation.params["preferred_element_type"],
     )
+    if is_long(shape):
+        if not left.is_batched or len(table.shape) != 2:
+            return None
+        by_run = own.batched_at(len(leading), size)
+        return multiply(by_run, table.array, (((by_run.ndim - 1,), (table_summed,)), ((), ())))
     if is_long(own.shape):
         result = multiply(rows.reshape(-1, terms), own.array.reshape(-1, terms), (((1,), (1,)), ((), ())))
         result = result.reshape(-1, math.prod(leading), size).swapaxes(0, 1)
@@ -105,21 +110,21 @@ def product(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array
 
 
 def reduce(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array:
+    """A sum or a maximum, in stages of a few terms each."""
     (operand,), (shape,) = operands, result_shapes(equation)
     place, array, is_sum = batch_axis(operand.shape), operand.array, equation.primitive.name == "reduce_sum"
-    axes, own = shifted(equation.params["axes"], place), sum_in_place if is_sum else max_in_place
-    if not is_sum:
+    axes, is_real = shifted(equation.params["axes"], place), jnp.issubdtype(array.dtype, jnp.floating)
+    written_out, plain = (sum_in_place, lax.reduce_sum) if is_sum else (max_in_place, lax.reduce_max)
+    if not is_sum:  # The values are wanted again, to take the maximum off them.
         array = lax.optimization_barrier(array)
-    while place + 1 in axes and (pieces := _count_pieces(array.shape[-1])) > 1:
-        array = lax.optimization_barrier(own(array.reshape(*array.shape[:-1], pieces, -1), [array.ndim - 1]))
-    # Neither XLA nor its library is reliably quick where other work is joined to a reduction.
+    while is_real and place + 1 in axes and (pieces := _count_pieces(array.shape[-1])) > 1:
+        in_pieces = array.reshape(*array.shape[:-1], pieces, -1)
+        array = lax.optimization_barrier(written_out(in_pieces, [array.ndim - 1]))
+    # Neither XLA nor its library is reliably quick where other work is joined to the last stage.
     array = lax.optimization_barrier(array)
-    if (
-        not jnp.issubdtype(array.dtype, jnp.floating)
-        or math.prod(array.shape[axis] for axis in axes) > 2 * MOST_TERMS
-    ):
-        own = lax.reduce_sum if is_sum else lax.reduce_max
-    return jnp.moveaxis(own(array, axes), place - sum(axis < place for axis in axes), batch_axis(shape))
+    is_few = is_real and math.prod(array.shape[axis] for axis in axes) <= 2 * MOST_TERMS
+    result = (written_out if is_few else plain)(array, axes)
+    return jnp.moveaxis(result, place - sum(axis < place for axis in axes), batch_axis(shape))
 
 
 def _count_pieces(length: int) -> int:

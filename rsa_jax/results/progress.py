@@ -100,9 +100,12 @@ def in_words(seconds: float) -> str:
 
 @contextmanager
 def reporting(
-    label: str, total: float | None, guess: float | None, wanted: bool | None
+    label: str, total: float | None = None, guess: float | None = None, wanted: bool | None = None
 ) -> Iterator[Callable[[float], None]]:
-    """Gives the function that adds finished work. The bar shows in terminals, or wherever it is `wanted`."""
+    """Gives the function that adds finished work. The bar shows in terminals, or wherever it is `wanted`.
+
+    A search has no `total`, and so only says that it is still working.
+    """
     if wanted is False:
         yield lambda work: None
         return

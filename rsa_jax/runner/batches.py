@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ PAIRS_PER_BANK = 32
 #: A row of runs on a CPU: seven vectors, which waste little on the usual 100, 200 or 1,000 runs.
 ROW = 7 * LANES
 MOST_ROWS = 8
+#: An episode with this many pairs fills the vector lanes by itself.
+MANY_PAIRS = 2 * LANES
 #: By `WORK_PER_SECOND`: the most that one call takes, and the padding that is cheaper than another kernel.
 CALL_SECONDS, SPARE_SECONDS = 0.1, 0.1
 
@@ -41,39 +44,54 @@ class CallShape(NamedTuple):
     batches: int
     rows: int
     runs: int
+    #: If above 0, the runs take turns, and this many of a run's pairs go side by side.
+    pairs: int = 0
 
 
 def call_shape(plan: Plan, settings: int, runs: int, devices: Devices) -> CallShape:
     """On a CPU, a batch fills the cache and a call is brief. On an accelerator, one batch fills memory."""
-    room, shared_bytes = max(1, devices.room // plan.bytes_per_run), 0
-    widest = room
+    if not (devices.accelerated or plan.effort):
+        return _exact_cpu_shape(plan, settings, runs, devices.room)
+    widest, shared_bytes = max(1, devices.room // plan.bytes_per_run), 0
     if plan.sharing is Sharing.RELABELLED:
         widest, shared_bytes = _runs_per_bank(plan.game), 400 * plan.cost.lexicons
     width = min(runs, widest) if plan.effort else _even_share(runs, widest)
-    if devices.accelerated:
-        most_rows = max(1, devices.room // (width * plan.bytes_per_run + shared_bytes))
-        return CallShape(1, _even_share(settings * math.ceil(runs / width), most_rows), width)
-    if plan.effort:
+    if not devices.accelerated:
         return CallShape(1, 1, width)  # One row is work enough, and any number of runs takes its kernel.
+    most_rows = max(1, devices.room // (width * plan.bytes_per_run + shared_bytes))
+    return CallShape(1, _even_share(settings * math.ceil(runs / width), most_rows), width)
 
-    # Matrix products need a few dozen runs to be worth their packing.
-    width = min(ROW, max(2 * LANES, room // LANES * LANES))
-    rows = (
-        1
-        if is_long((plan.cost.lexicons,))
-        else max(1, min(MOST_ROWS // plan.game.pairs_at_once, room // width))
-    )
-    played = rows * width * math.ceil(settings * math.ceil(runs / width) / rows)
-    if (played - settings * runs) * plan.work_per_run > SPARE_SECONDS * WORK_PER_SECOND:
-        fitted = _even_share(runs, width)
-        fitted = fitted if fitted < LANES else LANES * math.ceil(fitted / LANES)
-        rows, width = (
-            _even_share(settings * math.ceil(runs / fitted), rows * width // fitted if rows > 1 else 1),
-            fitted,
+
+def _exact_cpu_shape(plan: Plan, settings: int, runs: int, cache_bytes: int) -> CallShape:
+    """The shape depends on the job's size only where padding would cost more than compiling again."""
+
+    def filling_a_call(rows: int, width: int, pairs: int = 0) -> CallShape:
+        batches = CALL_SECONDS * WORK_PER_SECOND / (rows * width * plan.work_per_run)
+        return CallShape(max(1, int(batches)), rows, width, pairs)
+
+    def whole_vectors(count: int, most: int) -> int:
+        share = _even_share(count, most)
+        return share if share < LANES else LANES * math.ceil(share / LANES)
+
+    room, pairs = cache_bytes // plan.bytes_per_run, plan.structure.pairs_per_episode
+    if pairs >= MANY_PAIRS and plan.sharing is Sharing.EVERYONE:
+        return filling_a_call(
+            1, 1, min(pairs, whole_vectors(pairs, _row_length(room * plan.game.pairs_at_once)))
         )
-    return CallShape(
-        max(1, int(CALL_SECONDS * WORK_PER_SECOND / (rows * width * plan.work_per_run))), rows, width
-    )
+    width, rows = _row_length(room), 1
+    if not is_long((plan.cost.lexicons,)):
+        rows = max(1, min(MOST_ROWS // plan.game.pairs_at_once, room // width))
+    played = rows * width * math.ceil(settings * math.ceil(runs / width) / rows)
+    if (played - settings * runs) * plan.work_per_run <= SPARE_SECONDS * WORK_PER_SECOND:
+        return filling_a_call(rows, width)
+    fitted = whole_vectors(runs, width)
+    most_rows = rows * width // fitted if rows > 1 else 1
+    return filling_a_call(_even_share(settings * math.ceil(runs / fitted), most_rows), fitted)
+
+
+def _row_length(room: int) -> int:
+    """What the cache has room for, but matrix products need a few dozen to be worth their packing."""
+    return min(ROW, max(2 * LANES, room // LANES * LANES))
 
 
 def play_runs(
@@ -95,7 +113,10 @@ def play_runs(
     )
     batches = _padded_range(count * rows_per_setting, shape.rows).reshape(-1, shape.rows)
     batch_last = not (devices.accelerated or plan.effort)
-    kernel = compiled(_play, plan.multiplying_game if batch_last else plan.game, by_run, batch_last)
+    game = plan.multiplying_game if batch_last else plan.game
+    if shape.pairs:
+        game = replace(game, pairs_at_once=shape.pairs, pairs_last=True)
+    kernel = compiled(_play, game, by_run, batch_last and not shape.pairs, batch_last=batch_last)
 
     def call(own: Int[np.ndarray, "batch row"]) -> Run:
         settings, row = np.divmod(own[_padded_range(len(own), shape.batches)], rows_per_setting)
@@ -139,7 +160,7 @@ class Batches(NamedTuple):
 
 
 def _play(
-    game: Game, by_run: PyTree, batch_last: bool, work: Batches, seed: Array, opening: Opening | None
+    game: Game, by_run: PyTree, runs_last: bool, work: Batches, seed: Array, opening: Opening | None
 ) -> Run:
     """Arrays by batch and row, with runs last."""
 
@@ -154,7 +175,7 @@ def _play(
             )
 
         each_run = runs, rows_of(_own_parts(work.script, by_run), place)
-        return map_batch_last(play_one, each_run) if batch_last else jax.vmap(play_one, out_axes=-1)(each_run)
+        return map_batch_last(play_one, each_run) if runs_last else jax.vmap(play_one, out_axes=-1)(each_run)
 
     # Under `jit`, each of these is traced once, for its shapes and for the loop.
     @jax.jit

@@ -21,7 +21,7 @@ from rsa_jax.runner.checked_runs import choose_effort
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.effort import is_automatic
 from rsa_jax.runner.kinds import make_plans
-from rsa_jax.runner.plan import WORK_PER_SECOND, Plan
+from rsa_jax.runner.plan import WORK_PER_SECOND, Numbers, Plan
 from rsa_jax.runner.preflight import try_user_code
 from rsa_jax.runner.shards import Driver, Shard
 from rsa_jax.runner.structure import Structure
@@ -52,7 +52,7 @@ class Job:
         self.plan_of = np.zeros(len(self.settings), np.int32)
         for structure, rows in zip(self.structures, self.settings.rows_by_structure(), strict=True):
             try_user_code(structure, check_values=len(self.settings) == 1)
-            plans, which = make_plans(structure, self.settings.numbers(rows))
+            plans, which = _plans_for(structure, self.settings.numbers(rows))
             self.plan_of[rows] = len(self.plans) + which
             self.plans += plans
         self.runs = 1 if experiment.exact else experiment.runs
@@ -138,6 +138,23 @@ class Job:
         if not (plain and _has_states(plan) and len(structure.society.agents) == 2):
             return Driver.LOOP
         return Driver.STATE_TABLE if _table_pays(plan, self.runs) else Driver.LOOP
+
+
+def _plans_for(structure: Structure, numbers: Numbers) -> tuple[list[Plan], np.ndarray]:
+    """A small job takes no short cut that rests on a number, so that its kernel serves other values too."""
+    plans, which = make_plans(structure, numbers)
+    work = structure.experiment.runs * sum(
+        plans[each].work_per_run * count for each, count in enumerate(np.bincount(which))
+    )
+    if (
+        structure.experiment.exact
+        or any(plan.effort for plan in plans)
+        or work > SPARE_SECONDS * WORK_PER_SECOND
+    ):
+        return plans, which
+    return make_plans(
+        structure, numbers, free=("discount", *(() if numbers["epsilon"].all() else ("epsilon",)))
+    )
 
 
 def _table_pays(plan: Plan, runs: int) -> bool:

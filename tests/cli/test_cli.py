@@ -85,10 +85,11 @@ def test_the_default_figure_suits_the_result():
 
 def test_the_progress_bar_shows_only_on_long_jobs_where_it_is_wanted(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "TICK_SECONDS", 0.01)
 
     def shown(wanted, quiet_seconds):
         monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
-        with progress.progress_bar("[my] job", 8, wanted) as advance:
+        with progress.reporting("[my] job", 8, None, wanted) as advance:
             advance(2)
             time.sleep(0.2)
         return capsys.readouterr().err

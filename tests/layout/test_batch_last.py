@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import rsa_jax
-from rsa_jax.game.compiling import CPU_OPTIONS
+from rsa_jax.game.compiling import cpu_options
 from rsa_jax.layout.axes import LONG_AXIS, padded_length
 from rsa_jax.layout.batch_last import map_batch_last
 
@@ -17,7 +17,7 @@ TABLE = jnp.asarray(RNG.normal(size=(3, 4, 256)), jnp.float32)
 
 
 def both_ways(function, items):
-    options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    options = cpu_options(batch_last=True)
     ours = jax.jit(lambda items: map_batch_last(function, items), compiler_options=options)(items)
     theirs = jax.jit(jax.vmap(function, out_axes=-1))(items)
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
@@ -59,7 +59,13 @@ def sums_and_products(x, i):
         *((x > 0).sum(1), i.max(), jnp.cumsum(holed, 1), jnp.cumsum(x, 2), jnp.argmax(x, 0), jnp.sort(x, 1)),
         *(jnp.tensordot(x, table, (2, 2)), jnp.tensordot(table, x, (2, 2)), jnp.tensordot(table, x, (0, 0))),
         *(x[0, 0] @ table[0].T, table[1] @ x[0, 0], jnp.einsum("abl,acl->abc", x, x), jnp.vdot(x, table)),
-        *(jax.nn.logsumexp(x, 1), jnp.outer(x[0, 0], x[1, :, 0]), i @ i),
+        *(
+            jax.nn.logsumexp(x, 1),
+            jnp.outer(x[0, 0], x[1, :, 0]),
+            i @ i,
+            x.astype(int).max(2),
+            (x[0] > 0) @ (x[1] > 0).T,
+        ),
     ]
 
 
@@ -69,7 +75,13 @@ def reshaping(x, i):
         *(jnp.stack([x, TABLE[..., : x.shape[-1]]], axis) for axis in (0, 3)),
         *(jnp.concatenate([x, x], axis) for axis in (1, 2)),
         *(*jnp.unstack(x), *jnp.split(x, 2, axis=2), jnp.pad(x, 1), i[:, None, None] * x, x[..., :1] * TABLE),
-        *(jnp.where(i[0] > 0, x, 1), TABLE[0, 0, 0], x.astype(jnp.int16), jnp.roll(x, 1, 2)),
+        *(
+            jnp.where(i[0] > 0, x, 1),
+            TABLE[0, 0, 0],
+            x.astype(jnp.int16),
+            jnp.roll(x, 1, 2),
+            lax.select(i[0] > 0, x[0, 0, 0], jnp.float32(1)),
+        ),
     ]
 
 
@@ -85,6 +97,8 @@ def loops(x, i):
         lax.scan(step, (blank, blank, blank, 0), x),
         lax.scan(lambda total, each: (total + each, total), 0.0, x[0, 0], reverse=True),
         lax.while_loop(lambda state: state[0] < i[0], lambda state: (state[0] + 1, state[1] * 2), (0, x)),
+        lax.fori_loop(0, i[0], lambda number, total: total + number * x[0, 0, :4], jnp.zeros(4)),
+        jax.vmap(lambda own, row: lax.fori_loop(0, own, lambda _, each: 2 * each, row))(i, x),
         lax.cond(i[1] > 0, jnp.sin, jnp.cos, x),
         jax.random.normal(key, (3,)),
     ]

@@ -4,10 +4,11 @@ import copy
 
 import numpy as np
 import pytest
-from oracle import Oracle
+from oracle import Oracle, PoolingOracle
 from support import close, curve
 
 import rsa_jax
+from rsa_jax.runner import job
 
 
 def random_model(seed):
@@ -62,13 +63,65 @@ CROWDS = [
 ]
 
 
+# Only a large job leaves out the arithmetic that its numbers make needless.
+SHORT_CUTS = [
+    {
+        "discount": 1,
+        "epsilon": 0,
+        "words": 6,
+        "max_length": 1,
+        "word_costs": None,
+        "objects": 2,
+        "object_prior": None,
+    }
+    | {
+        "agents": 2,
+        "episodes": 1,
+        "blocks": 40,
+        "targets": "random",
+        "meanings": "graded",
+        "prior": "binned",
+    },
+    {
+        "discount": 1,
+        "words": 2,
+        "word_costs": None,
+        "agents": 66,
+        "topology": "mixing",
+        "episodes": 2,
+        "blocks": 1,
+    },
+    {"discount": 1, "epsilon": 0, "agents": 3, "episodes": 5, "pooling": "none"},
+]
+
+
 @pytest.mark.parametrize(("seed", "changes"), [*((seed, {}) for seed in range(8)), *enumerate(CROWDS)])
 def test_simulated_choices_have_the_oracles_chances(seed, changes):
     experiment = rsa_jax.load(random_model(seed), **changes)
-    result, blank = rsa_jax.simulate(experiment, runs=3, seed=seed), Oracle(experiment)
+    check_against(Oracle(experiment), experiment, seed)
+
+
+@pytest.mark.parametrize(("seed", "changes"), list(enumerate(SHORT_CUTS)))
+def test_short_cuts_give_the_oracles_chances(seed, changes, monkeypatch):
+    monkeypatch.setattr(job, "SPARE_SECONDS", 0)
+    experiment = rsa_jax.load(random_model(seed), **changes)
+    check_against(Oracle(experiment), experiment, seed)
+
+
+def test_partial_pooling_of_fading_evidence_gives_the_oracles_chances():
+    keys = {"words": 2, "max_length": 1, "conjunctions": "all", "contexts": 2, "blocks": 2, "episodes": 5}
+    experiment = rsa_jax.load("chai-network", record=["probabilities", "beliefs"], **keys)
+    check_against(PoolingOracle(experiment), experiment, seed=0)
+
+
+def check_against(blank, experiment, seed):
+    result = rsa_jax.simulate(experiment, runs=3, seed=seed)
     beliefs = result.beliefs.set_index(["run", "episode", "trial", "agent"]).sort_index()["meaning"]
     for run, trials in result.trials.groupby("run"):
-        agents = {number: copy.deepcopy(blank, {id(blank.cache): blank.cache}) for number in range(1, 8)}
+        agents = {
+            number: copy.deepcopy(blank, {id(blank.cache): blank.cache})
+            for number in range(1, experiment.agents + 1)
+        }
         for t in trials.itertuples():
             context, (target,), (response,) = numbers(t.context), numbers(t.target), numbers(t.response)
             utterance = blank.names.index(t.utterance)

@@ -1,6 +1,7 @@
 """Every setting of a sweep can be told from every other, in every table."""
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
@@ -10,6 +11,7 @@ from support import close
 import rsa_jax
 from rsa_jax.experiment.grid import with_grid
 from rsa_jax.experiment.settings import expand
+from rsa_jax.results.summary import summarize
 from rsa_jax.results.summary_plots import plot_sweep
 
 TABLES = ("summary", "diagnostics", "trials", "runs", "beliefs", "agents", "utterances")
@@ -101,3 +103,25 @@ def test_the_curves_of_a_panel_share_their_axis():
     summary = pd.DataFrame(rows, columns=["contact", "measure", "episode", "block", "mean", "se"])
     lines = plot_sweep(summary.drop_duplicates()).axes[0].lines
     assert [list(line.get_xdata()) for line in lines] == [[1, 2], list(range(1, 9))]
+
+
+@pytest.mark.parametrize("by", [[], ["block"], ["kind", "block"], ["run"]])
+def test_summarize_is_the_mean_of_the_runs_means_with_gaps_left_out(by):
+    rng = np.random.default_rng(0)
+    trials = pd.DataFrame(
+        {
+            "run": rng.choice(["c", "a", "b", "d"], 200),
+            "block": rng.integers(1, 4, 200),
+            "kind": pd.Categorical(rng.choice(["y", "x", None], 200), ["y", "unused", "x"]),
+            "length": rng.choice([1, 2, 5, np.nan], 200),
+        }
+    )
+    trials["correct"] = pd.array(rng.random(200) < 0.7, "boolean")
+    trials.loc[trials["block"] == 2, "correct"] = pd.NA
+    found = summarize(trials, by)
+    for measure, column in {"length": "length", "accuracy": "correct"}.items():
+        known = trials.dropna(subset=column).astype({column: float})
+        groups = known.groupby(by, observed=True, dropna=False) if by else [((), known)]
+        means = [group.groupby("run")[column].mean() for _, group in groups]
+        expected = [[each.mean(), each.sem(), len(each)] for each in means]
+        close(found.loc[found["measure"] == measure, ["mean", "se", "n"]], expected, 1e-12)

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 
+import jax
 import pandas as pd
 import pytest
 from own_code import fragile
 from support import COMMAND, ROOT, close, command, study
 
 import rsa_jax
+from rsa_jax.game.compiling import compiled
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.runner import batches, job
 
@@ -60,6 +62,20 @@ def test_a_numeric_grid_compiles_once(monkeypatch):
         rsa_jax.load("chai-reduction", blocks=3), {"alpha": "1:1000:90:log", "discount": "0.5:1:50"}, runs=7
     )
     assert len(traced) == 1
+
+
+def test_other_numbers_seeds_and_runs_compile_nothing(caplog):
+    rsa_jax.simulate(rsa_jax.load("reduction", blocks=3))
+    others = [
+        {"runs": 3, "seed": 9},
+        {"runs": 4321, "alpha": 3.5},
+        {"discount": 0.9, "epsilon": 0.05, "bias": 0},
+    ]
+    with jax.log_compiles():
+        sizes = compiled.cache_info().misses, len(caplog.records)
+        for keys in others:
+            rsa_jax.simulate(rsa_jax.load("reduction", blocks=3, **keys))
+    assert (compiled.cache_info().misses, len(caplog.records)) == sizes
 
 
 def test_structure_can_be_swept(tmp_path):
