@@ -13,14 +13,14 @@ KEPT_KERNELS = 64
 def cpu_options(batch_last: bool = False) -> dict[str, Any]:
     """XLA's options; with `batch_last`, for a kernel that uses `map_batch_last`.
 
-    Turning off `xla_cpu_use_fusion_emitters` would compile sooner, but has given wrong numbers under JAX 0.10.
+    Turning off `xla_cpu_use_fusion_emitters` compiles sooner, but has given wrong numbers under JAX 0.10.
     """
     if jax.default_backend() != "cpu":
         return {}
     # This pass splits loops among threads, but ours already keep the cores busy.
     skipped = ["cpu-parallel-task-assigner"]
     if batch_last:
-        # Under JAX 0.10, the first removes every `optimization_barrier` too soon, and the second fails on one.
+        # Under JAX 0.10, the first drops each `optimization_barrier` too soon, and the second fails on one.
         skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
     return {
         "xla_backend_optimization_level": 1,  # It compiles sooner, and runs our kernels no slower.

@@ -1,9 +1,11 @@
 """Where the batch axis of an array goes."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 #: A last axis of this length fills the vector lanes by itself.
@@ -61,3 +63,8 @@ def inserted(items: tuple[int, ...], place: int, item: int) -> tuple[int, ...]:
 def shifted(axes: tuple[int, ...], place: int) -> tuple[int, ...]:
     """The numbers of these axes once another has been inserted at `place`."""
     return tuple(axis + (axis >= place) for axis in axes)
+
+
+def spread_to(array: Array, shape: tuple[int, ...], places: Sequence[int]) -> Array:
+    """Broadcast to `shape`, where the array's axes go to `places`, in any order."""
+    return lax.broadcast_in_dim(lax.transpose(array, np.argsort(places).tolist()), shape, sorted(places))

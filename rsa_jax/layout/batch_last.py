@@ -13,13 +13,15 @@ from jax import Array
 from jax.extend.core import JaxprEqn, Literal
 from jaxtyping import PyTree
 
+from rsa_jax.layout import indexing, shaping, sums
 from rsa_jax.layout.axes import Operand, batch_axis
-from rsa_jax.layout.rewrites import REWRITES
-from rsa_jax.layout.rules import RULES, bind, result_shapes, spread
+from rsa_jax.layout.equations import bind, result_shapes, shape_of
 
 Output = TypeVar("Output")
 #: A traced function with its constants: `ClosedJaxpr`, which newer versions of JAX merge with `Jaxpr`.
 Trace = Any
+#: By the primitive's name. Any other goes to `jax.vmap`, which is as right but may be slower.
+RULES, REWRITES = shaping.RULES | sums.RULES | indexing.RULES, sums.REWRITES | indexing.REWRITES
 
 
 def map_batch_last(function: Callable[[PyTree], Output], items: PyTree) -> Output:
@@ -46,7 +48,7 @@ def _play_back(trace: Trace, inputs: Sequence[Operand], size: int) -> list[Opera
     known = dict(zip([*trace.jaxpr.constvars, *trace.jaxpr.invars], [*constants, *inputs], strict=True))
 
     def read(atom: Any) -> Operand:
-        return Operand(atom.val, False, atom.aval.shape) if isinstance(atom, Literal) else known[atom]
+        return Operand(atom.val, False, shape_of(atom)) if isinstance(atom, Literal) else known[atom]
 
     for equation in trace.jaxpr.eqns:
         known.update(
@@ -138,7 +140,7 @@ def _while(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Opera
         is_active = goes_on(carried)
         leading = tuple(range(len(is_active.shape)))
         return [
-            jax.lax.select(spread(is_active, new.shape, leading, size), new.batched(size), old)
+            jax.lax.select(shaping.spread(is_active, new.shape, leading, size), new.batched(size), old)
             for new, old in zip(results, carried, strict=True)
         ]
 
@@ -154,7 +156,7 @@ def _scan_parts(equation: JaxprEqn) -> tuple[int, int]:
     body = equation.params["jaxpr"].jaxpr
 
     def count_unscanned(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(one.aval.shape == other.aval.shape for one, other in zip(outer, inner, strict=True))
+        return sum(shape_of(one) == shape_of(other) for one, other in zip(outer, inner, strict=True))
 
     first_input = count_unscanned(equation.invars, body.invars)
     return first_input - count_unscanned(equation.outvars, body.outvars), first_input

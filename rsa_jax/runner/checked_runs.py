@@ -17,7 +17,8 @@ from jaxtyping import Bool, Float, PyTree
 from rsa_jax.game.opening import Opening
 from rsa_jax.game.run import Run
 from rsa_jax.game.script import OPEN
-from rsa_jax.runner.batches import batch_multiple, call_shape, play_runs, power_of_two_within
+from rsa_jax.runner.batches import play_runs
+from rsa_jax.runner.call_shapes import batch_multiple, call_shape, power_of_two_within
 from rsa_jax.runner.devices import Devices, in_float32
 from rsa_jax.runner.effort import Checked, check_effort, is_automatic
 from rsa_jax.runner.opening import find_opening

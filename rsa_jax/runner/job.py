@@ -16,7 +16,7 @@ from rsa_jax.game.script import Script
 from rsa_jax.game.state_table import count_states, most_states
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.inference.shared_lexicons import SharedLexicons
-from rsa_jax.runner.batches import SPARE_SECONDS, batch_multiple, power_of_two_within
+from rsa_jax.runner.call_shapes import SPARE_SECONDS, batch_multiple, power_of_two_within
 from rsa_jax.runner.checked_runs import choose_effort
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.effort import is_automatic
@@ -105,7 +105,7 @@ class Job:
 
     def _cut(self, plan: Plan, rows: np.ndarray, total: int, keep_games: bool) -> Iterator[Shard]:
         driver = self._driver(plan)
-        most = SHARD_TRIALS // plan.structure.trials_per_run // (16 if plan.game.record else 1)
+        most = SHARD_TRIALS // plan.output_per_run
         if driver is Driver.EXACT:
             most = 1
         elif driver is Driver.STATE_TABLE:

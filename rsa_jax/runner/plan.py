@@ -1,5 +1,6 @@
 """A plan: the agents and the game that one kernel compiles, and what they cost."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -96,7 +97,9 @@ class Plan:
             agent = self._with_engines(lambda each: replace(each, memory_shape=shape)).agent
         pairs = structure.pairs_per_episode
         # Pairs that play at once share a bank, which all of a run's pairs must not.
-        pairs_at_once = min(16, max(1, pairs // 4)) if self.effort else -(-pairs // -(-pairs // 8))
+        pairs_at_once = (
+            min(16, max(1, pairs // 4)) if self.effort else math.ceil(pairs / math.ceil(pairs / 16))
+        )
         # A sampled engine's error is estimated from the chances of its choices.
         needs_chances = self.effort > 0 and "probabilities" not in experiment.record
         return Game(
@@ -125,6 +128,8 @@ class Plan:
                 return reasoner
             return replace(reasoner, engine=replace(engine, multiplies=is_long((engine.cost.lexicons,))))
 
+        if self.structure.schedule.repairs:  # Agents would fall out of step, and renew at different trials.
+            return self.game
         return replace(self.game, agent=with_reasoners(self.game.agent, multiplying))
 
     @property
@@ -155,6 +160,11 @@ class Plan:
         """About how many lexicons' weights one run updates: the unit in which jobs are cut up."""
         per_agent = self.cost.lexicons * self.cost.work + 2 * self.structure.world.cells
         return 2 * self.structure.trials_per_run * per_agent
+
+    @property
+    def output_per_run(self) -> int:
+        """In plain trials. One with recorded chances or beliefs counts as many."""
+        return self.structure.trials_per_run * (16 if self.game.record else 1)
 
     @property
     def bytes_per_run(self) -> int:

@@ -13,7 +13,8 @@ from rsa_jax.game.loop import Trials
 from rsa_jax.game.run import Run
 from rsa_jax.measures.curves import length_and_accuracy, measure, with_measures
 from rsa_jax.measures.sums import Sums, add_up
-from rsa_jax.runner.batches import call_shape, play_runs
+from rsa_jax.runner.batches import play_runs
+from rsa_jax.runner.call_shapes import call_shape
 from rsa_jax.runner.checked_runs import play_checked
 from rsa_jax.runner.devices import Devices, in_float32, in_float64
 from rsa_jax.runner.effort import DEGENERATE_ESS

@@ -11,7 +11,7 @@ from rsa_jax.inference.plain_weights import PlainWeights
 
 def test_a_lexicon_that_has_lost_all_its_weight_can_come_back():
     likelihood = np.array([[0, -30, -0.5], [-70, 0, -69], [-0.1, -0.2, 0]], np.float32)
-    # The second lexicon falls to exp(-600), and then gains all of that and more. The code −1 is no observation.
+    # The second lexicon falls to exp(-600), and then gains it all back. The code −1 is no observation.
     codes = np.array([0] * 20 + [2, -1, 2] + [1] * 9 + [-1, 0, 2] + [0] * 3)
 
     def step(plain, code):

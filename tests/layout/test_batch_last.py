@@ -10,6 +10,7 @@ import rsa_jax
 from rsa_jax.game.compiling import cpu_options
 from rsa_jax.layout.axes import LONG_AXIS, padded_length
 from rsa_jax.layout.batch_last import map_batch_last
+from rsa_jax.runner.devices import Devices
 
 RUNS = 5
 RNG = np.random.default_rng(0)
@@ -73,6 +74,7 @@ def reshaping(x, i):
     return [
         *(x.ravel(), x.reshape(12, -1), x.reshape(-1, 2), x.T, x[..., None], x[..., :1].squeeze(-1)),
         *(jnp.stack([x, TABLE[..., : x.shape[-1]]], axis) for axis in (0, 3)),
+        *(jnp.stack([x[0, 0]] * 70, -1), jnp.unstack(jnp.outer(x[0, 0, :70], x[1, 1, :70]), axis=1)[3]),
         *(jnp.concatenate([x, x], axis) for axis in (1, 2)),
         *(*jnp.unstack(x), *jnp.split(x, 2, axis=2), jnp.pad(x, 1), i[:, None, None] * x, x[..., :1] * TABLE),
         *(
@@ -129,6 +131,24 @@ def test_whole_runs_give_what_vmap_gives(preset, keys):
     )
     for ours, theirs in pairs:
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"agents": 5, "topology": "mixing", "episodes": 2}, {"vary": {"alpha": {"uniform": [2, 9]}}}]
+)
+def test_an_accelerators_calls_play_the_same_runs(keys, monkeypatch):
+    def trials():
+        experiment = rsa_jax.load("chai-reduction", blocks=2, **keys)
+        return rsa_jax.sweep(experiment, {"discount": [0.5, 0.7, 0.9]}, runs=250, keep_trials=True).trials
+
+    on_a_cpu, start = trials(), Devices.__init__
+
+    def as_if_accelerated(self, *arguments):
+        start(self, *arguments)
+        self.accelerated, self.room = True, 2**16
+
+    monkeypatch.setattr(Devices, "__init__", as_if_accelerated)
+    assert (trials() == on_a_cpu).all(axis=1).mean() > 0.999
 
 
 def test_padding_wastes_little():

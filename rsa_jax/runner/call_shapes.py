@@ -1,0 +1,96 @@
+"""How many runs go into one call of a kernel, and how they are laid out."""
+
+import math
+from typing import NamedTuple
+
+from rsa_jax.game.loop import Game
+from rsa_jax.inference.engine import Sharing
+from rsa_jax.layout.axes import LANES, is_long
+from rsa_jax.runner.devices import Devices
+from rsa_jax.runner.plan import WORK_PER_SECOND, Plan
+
+#: This many pairs share each bank.
+PAIRS_PER_BANK = 32
+#: A row of runs on a CPU: seven vectors, which waste little on the usual 100, 200 or 1,000 runs.
+ROW = 7 * LANES
+MOST_ROWS = 8
+#: An episode with this many pairs fills the vector lanes by itself.
+MANY_PAIRS = 2 * LANES
+#: By `WORK_PER_SECOND`: the most that one call takes, and the padding that is cheaper than another kernel.
+CALL_SECONDS, SPARE_SECONDS = 0.1, 0.1
+#: A call sets room aside for at most this many trials, however few it plays.
+CALL_TRIALS = 2**19
+
+
+class CallShape(NamedTuple):
+    """A call plays batches in turn. A batch is some rows side by side, and a row is runs of one setting."""
+
+    #: The most that a call has room for. It plays only those that it is given.
+    batches: int
+    rows: int
+    runs: int
+    #: If above 0, the runs take turns, and this many of a run's pairs go side by side.
+    pairs: int = 0
+
+
+def call_shape(plan: Plan, settings: int, runs: int, devices: Devices) -> CallShape:
+    """On a CPU, a batch fills the cache and a call is brief. On an accelerator, one batch fills memory."""
+    if not (devices.accelerated or plan.effort):
+        return _exact_cpu_shape(plan, settings, runs, devices.room)
+    widest, shared_bytes = max(1, devices.room // plan.bytes_per_run), 0
+    if plan.sharing is Sharing.RELABELLED:
+        widest, shared_bytes = runs_per_bank(plan.game), 400 * plan.cost.lexicons
+    width = min(runs, widest) if plan.effort else _even_share(runs, widest)
+    if not devices.accelerated:
+        return CallShape(1, 1, width)  # One row is work enough, and any number of runs takes its kernel.
+    most_rows = max(1, devices.room // (width * plan.bytes_per_run + shared_bytes))
+    return CallShape(1, _even_share(settings * math.ceil(runs / width), most_rows), width)
+
+
+def _exact_cpu_shape(plan: Plan, settings: int, runs: int, cache_bytes: int) -> CallShape:
+    """The shape depends on the job's size only where padding would cost more than compiling again."""
+
+    def filling_a_call(rows: int, width: int, pairs: int = 0) -> CallShape:
+        most = min(CALL_SECONDS * WORK_PER_SECOND / plan.work_per_run, CALL_TRIALS / plan.output_per_run)
+        return CallShape(max(1, int(most / (rows * width))), rows, width, pairs)
+
+    def whole_vectors(count: int, most: int) -> int:
+        share = _even_share(count, most)
+        return share if share < LANES else LANES * math.ceil(share / LANES)
+
+    room, pairs = cache_bytes // plan.bytes_per_run, plan.structure.pairs_per_episode
+    if pairs >= MANY_PAIRS and plan.sharing is Sharing.EVERYONE:
+        at_once = whole_vectors(pairs, _row_length(room * plan.game.pairs_at_once))
+        return filling_a_call(1, 1, min(pairs, at_once))
+    width, rows = _row_length(room), 1
+    if not is_long((plan.cost.lexicons,)):
+        rows = max(1, min(MOST_ROWS // plan.game.pairs_at_once, room // width))
+    played = rows * width * math.ceil(settings * math.ceil(runs / width) / rows)
+    if (played - settings * runs) * plan.work_per_run <= SPARE_SECONDS * WORK_PER_SECOND:
+        return filling_a_call(rows, width)
+    fitted = whole_vectors(runs, width)
+    most_rows = rows * width // fitted if rows > 1 else 1
+    return filling_a_call(_even_share(settings * math.ceil(runs / fitted), most_rows), fitted)
+
+
+def _row_length(room: int) -> int:
+    """What the cache has room for, but matrix products need a few dozen to be worth their packing."""
+    return min(ROW, max(2 * LANES, room // LANES * LANES))
+
+
+def batch_multiple(plan: Plan) -> int:
+    """Runs may be cut apart only at multiples of this, so that each keeps its banks."""
+    return runs_per_bank(plan.game) if plan.sharing is Sharing.RELABELLED else 1
+
+
+def runs_per_bank(game: Game) -> int:
+    """Neighbouring runs share their banks. A run with many pairs has enough of its own to share them."""
+    return power_of_two_within(PAIRS_PER_BANK // game.pairs_at_once**2)
+
+
+def power_of_two_within(most: int) -> int:
+    return 2 ** (max(1, most).bit_length() - 1)
+
+
+def _even_share(total: int, most: int) -> int:
+    return math.ceil(total / math.ceil(total / most))
