@@ -49,7 +49,7 @@ class RandomKeys(NamedTuple):
 
     def _bits(self, use: Use, place: tuple[ArrayLike, ...]) -> list[Array]:
         run = _absorbed(_absorbed(tuple(jax.random.key_data(self.seed)), 0), self.run)
-        name = np.uint32(0), np.uint32(0)
+        name = jnp.uint32(0), jnp.uint32(0)
         for part in (int(use), *place):
             name = _absorbed(name, part)
         return [hashed(run, half) for half in name]

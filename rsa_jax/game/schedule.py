@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -98,10 +98,11 @@ class Schedule:
 
     def with_constants(self, trial: Trial, scripted: ScriptedTrials) -> Trial:
         """With plain numbers for what never varies, so that agents work out nothing for the other cases."""
+        first: Any = np.int32(0)
         if len(self.world.contexts) == 1:
-            trial = trial._replace(context=np.int32(0))
+            trial = trial._replace(context=first)
         if self.targets == "first" and scripted.target is None:
-            trial = trial._replace(target=np.int32(0))
+            trial = trial._replace(target=first)
         return trial
 
     def context(self, target: Array, uniform: Array) -> Array:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -161,14 +161,18 @@ def sample_dyads(
     merging: Merging,
     seed: int,
     runs: range,
+    budget: float,
     spread: Spread = map,
-) -> Trials:
-    """The same trials as `play_run` gives these runs, as arrays by trial and run."""
+) -> Trials | None:
+    """The same trials as `play_run` gives these runs, as arrays by trial and run.
+
+    It gives None as soon as the states of all the trials look set to number more than the `budget`.
+    """
     table, key = StateTable(game, params, merging, spread), seed_key(seed)
     outcomes, capacity = math.prod(table.outcomes), LEAST_CAPACITY
     firsts = np.arange(runs.start, runs.stop, DYADS_AT_ONCE, dtype=np.int32)
     edges, children = np.zeros((len(firsts), DYADS_AT_ONCE), np.int32), np.zeros(1, np.int32)
-    trials = [np.empty((game.schedule.trials, *edges.shape), np.int16) for _ in range(4)]
+    trials: list[Any] = [np.empty((game.schedule.trials, *edges.shape), np.int16) for _ in range(4)]
 
     def play(number: int, tables: tuple[Array, ...], chunk: int) -> None:
         edges[chunk], trial = compiled(_sample, game)(key, firsts[chunk], number, edges[chunk], *tables)
@@ -180,7 +184,13 @@ def sample_dyads(
             taken = np.zeros(len(table) * outcomes, bool)
             taken[edges.ravel()[: len(runs)]] = True
             children = np.zeros(len(taken), np.int32)
+            before = len(table)
             children[taken] = table.advance(np.flatnonzero(taken))
+            budget -= len(table)
+            # The table grows ever more slowly.
+            coming = min(len(runs), len(table) * math.sqrt(len(table) / before))
+            if coming * (game.schedule.trials - 1 - number) > max(0, budget):
+                return None
         # Tables grow in large steps, since each new size compiles again.
         while capacity < len(table):
             capacity *= 8

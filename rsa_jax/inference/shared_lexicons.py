@@ -205,7 +205,7 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
             discount = None if discount is None else jnp.where(possible, discount, 1)
         if belief.counts is not None:
             belief = belief._replace(counts=belief.counts.at[code].add(seen.weight))
-            if discount is not None:
+            if discount is not None and belief.log_fading is not None:
                 belief = belief._replace(
                     counts=discount * belief.counts, log_fading=belief.log_fading + jnp.log(discount + 1e-30)
                 )

@@ -5,6 +5,7 @@ such as two objects. This traces the function for one item, and plays the trace 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -31,11 +32,12 @@ def map_batch_last(function: Callable[[PyTree], Output], items: PyTree) -> Outpu
     operands = [
         Operand(jnp.moveaxis(each, 0, batch_axis(each.shape[1:])), True, each.shape[1:]) for each in arrays
     ]
-    trace, outputs = jax.make_jaxpr(lambda *one: function(structure.unflatten(one)), return_shape=True)(
+    tracer: Any = partial(jax.make_jaxpr, return_shape=True)
+    trace, outputs = tracer(lambda *one: function(jax.tree.unflatten(structure, one)))(
         *map(_one_item, operands)
     )
     results = [each.batched_at(len(each.shape), size) for each in _play_back(trace, operands, size)]
-    return jax.tree.structure(outputs).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(outputs), results)
 
 
 def _one_item(operand: Operand) -> jax.ShapeDtypeStruct:

@@ -77,7 +77,9 @@ def gather_by_cases(equation: JaxprEqn, operands: Sequence[Operand]) -> Callable
         def case(start: tuple[int, ...]) -> Array:
             first = np.zeros(source.ndim, int)
             first[list(numbers.start_index_map)] = start
-            part = lax.squeeze(lax.slice(source, first, first + whole), numbers.collapsed_slice_dims)
+            part = lax.squeeze(
+                lax.slice(source, first.tolist(), (first + whole).tolist()), numbers.collapsed_slice_dims
+            )
             return spread_to(part, shape, places)
 
         number = _case_number(jnp.unstack(indices, axis=-1), starts)
@@ -94,7 +96,7 @@ def slice_by_cases(equation: JaxprEqn, operands: Sequence[Operand]) -> Callable[
         return None
 
     def sliced(source: Array, *indices: Array) -> Array:
-        cases = [lax.slice(source, first, np.add(first, shape)) for first in np.ndindex(*starts)]
+        cases = [lax.slice(source, first, np.add(first, shape).tolist()) for first in np.ndindex(*starts)]
         return _select(lax.broadcast(_case_number(indices, starts), shape), cases)
 
     return sliced

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from rich.console import Console
@@ -17,6 +18,8 @@ from rsa_jax.runner.job import Job
 TICK_SECONDS, QUIET_SECONDS = 0.5, 1.5
 #: A job is long if it will take the first of these. It says so by the second, or sooner if it is sure.
 LONG_SECONDS, PATIENCE_SECONDS = 20, 10
+#: Before its patience ends, an estimate waits for this many ticks that saw progress.
+LEAST_TICKS = 6
 #: A log gets a line after this long, or after this share of the time so far if that is longer.
 LINE_SECONDS, LINE_SHARE = 20, 0.2
 
@@ -37,50 +40,44 @@ def working(
 class Pace:
     """How much of a job is done, and how long the rest should take."""
 
-    def __init__(self, total: float | None) -> None:
-        self.total = total
-        #: The seconds since the start, and the work done by then, whenever some has been finished.
+    def __init__(self) -> None:
+        #: The seconds since the start, and the share that was done by then, at each tick that saw it grow.
         self.history: list[tuple[float, float]] = []
-        self._lock = threading.Lock()
 
     @property
     def share(self) -> float:
-        return min(1, self.history[-1][1] / self.total) if self.history and self.total else 0
+        return self.history[-1][1] if self.history else 0
 
-    def add(self, seconds: float, work: float) -> None:
-        with self._lock:
-            done = work + (self.history[-1][1] if self.history else 0)
-            # Work that ends within a tick counts as one piece, as when several threads end together.
-            if self.history and seconds - self.history[-1][0] < TICK_SECONDS:
-                seconds = self.history.pop()[0]
-            self.history.append((seconds, done))
+    def note(self, seconds: float, share: float) -> None:
+        if share > self.share:
+            self.history.append((seconds, min(1, share)))
 
     def seconds_left(self, seconds: float) -> float | None:
         """From the later half of the history, which leaves out compiling and any work that was resumed."""
-        with self._lock:
-            if len(self.history) < 2 or not self.total:
-                return None
-            (start, before), (end, done) = self.history[(len(self.history) - 1) // 2], self.history[-1]
-        return max(0, (self.total - done) * (end - start) / (done - before) - (seconds - end))
+        if len(self.history) < 2 or (len(self.history) < LEAST_TICKS and seconds < PATIENCE_SECONDS):
+            return None
+        (start, before), (end, share) = self.history[(len(self.history) - 1) // 2], self.history[-1]
+        return max(0, (1 - share) * (end - start) / max(share - before, 1e-12) - (seconds - end))
 
 
 class Reporter:
-    """Decides what to say, given the time."""
+    """Decides what to say, given the time and the share that is done."""
 
-    def __init__(self, pace: Pace, guess: float | None) -> None:
+    def __init__(self, guess: float | None) -> None:
         #: What the job's size alone says that it will take.
-        self.pace, self.guess = pace, guess or 0
+        self.guess, self.pace = guess or 0, Pace()
         self.said_at: float | None = None
 
-    def line(self, seconds: float) -> str | None:
+    def line(self, seconds: float, share: float) -> str | None:
+        self.pace.note(seconds, share)
         left = self.pace.seconds_left(seconds)
         if self.said_at is not None:
-            if seconds - self.said_at < max(LINE_SECONDS, LINE_SHARE * seconds):
-                return None
+            is_due = seconds - self.said_at >= max(LINE_SECONDS, LINE_SHARE * seconds)
         elif left is not None:
-            if seconds + left < LONG_SECONDS or seconds < 2 * QUIET_SECONDS:
-                return None
-        elif seconds < (PATIENCE_SECONDS if self.guess > PATIENCE_SECONDS else LONG_SECONDS):
+            is_due = seconds + left >= LONG_SECONDS
+        else:
+            is_due = seconds >= (PATIENCE_SECONDS if self.guess > PATIENCE_SECONDS else LONG_SECONDS)
+        if not is_due:
             return None
         self.said_at = seconds
         so_far = f"{self.pace.share:.0%} done" if self.pace.share else "still working"
@@ -112,26 +109,21 @@ def reporting(
     console = Console(stderr=True, force_terminal=wanted, force_jupyter=False)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     bar = Progress(*columns, TimeElapsedColumn(), console=console, transient=True)
-    task, pace, ended = bar.add_task(label, total=total), Pace(total), threading.Event()
-    reporter, start = Reporter(pace, guess), time.monotonic()
-
-    def advance(work: float) -> None:
-        if work:
-            bar.advance(task, work)
-            pace.add(time.monotonic() - start, work)
+    task, ended = bar.add_task(label, total=total), threading.Event()
+    reporter, start = Reporter(guess), time.monotonic()
 
     def watch() -> None:
         while not ended.wait(TICK_SECONDS):
             seconds = time.monotonic() - start
             if console.is_terminal and seconds >= QUIET_SECONDS:
                 bar.start()
-            if line := reporter.line(seconds):
+            if line := reporter.line(seconds, bar.tasks[0].completed / total if total else 0):
                 console.out(f"{label}: {line}", highlight=False)
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield advance
+        yield partial(bar.advance, task)
     finally:
         ended.set()
         watcher.join()

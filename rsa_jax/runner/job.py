@@ -23,7 +23,7 @@ from rsa_jax.runner.effort import is_automatic
 from rsa_jax.runner.kinds import make_plans
 from rsa_jax.runner.plan import WORK_PER_SECOND, Numbers, Plan
 from rsa_jax.runner.preflight import try_user_code
-from rsa_jax.runner.shards import Driver, Shard
+from rsa_jax.runner.shards import STATE_WORK, Driver, Shard
 from rsa_jax.runner.structure import Structure
 from rsa_jax.runner.user_functions import TracedFunction
 
@@ -33,8 +33,8 @@ SHARD_TRIALS = 2**21
 SHARD_SECONDS = 8
 MOST_STATE_FLOATS = 2**27
 MOST_TABLE_TRIALS, MOST_TABLE_OUTCOMES = 32, 256
-#: On a table: the work of a state for each lexicon, and of a dyad's trial, where updating one weight is 1.
-STATE_WORK, LOOKUP_WORK = 3, 16
+#: The work of a dyad's trial on a table, where updating one weight is 1.
+LOOKUP_WORK = 16
 
 
 class Page(NamedTuple):
@@ -163,10 +163,10 @@ def _table_pays(plan: Plan, runs: int) -> bool:
     if trials > MOST_TABLE_TRIALS or plan.structure.outcomes > MOST_TABLE_OUTCOMES:
         return False
     runs = min(runs, _most_table_runs(plan))
-    states = sum(
-        min(runs, count_states(plan.game, plan.merging, each, responses=False)) for each in range(trials)
-    )
-    # A state takes some times the work of a trial, since it answers every question that a dyad may ask.
+    # Dyads mostly repeat what has worked, and so follow few of the possible orders.
+    power = 1 if plan.merging.any_order else 2 / 3
+    possible = (count_states(plan.game, plan.merging, each, responses=False) for each in range(trials))
+    states = sum(min(runs, each**power) for each in possible)
     on_table = states * (STATE_WORK * lexicons + _state_floats(plan)) + runs * trials * LOOKUP_WORK
     return 2 * (runs * trials * lexicons - on_table) > SPARE_SECONDS * WORK_PER_SECOND
 

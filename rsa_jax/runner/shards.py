@@ -21,6 +21,8 @@ from rsa_jax.runner.effort import DEGENERATE_ESS
 from rsa_jax.runner.finished import SimulatedGames, as_games
 from rsa_jax.runner.plan import Numbers, Plan
 
+#: A state of a table takes about as much work as this many trials, since it answers every dyad's questions.
+STATE_WORK = 4
 DEGENERATE = "the sample degenerated: most runs' beliefs rest on a single lexicon; raise effort"
 
 
@@ -29,7 +31,7 @@ class Driver(Enum):
 
     #: Each run for itself, through the loop.
     LOOP = auto()
-    #: Many short dyads together, on a table of their states.
+    #: Many short dyads together, on a table of their states; or the loop, if those prove too many.
     STATE_TABLE = auto()
     #: No runs, but the exact expectation over that table.
     EXACT = auto()
@@ -90,11 +92,10 @@ def compute(shard: Shard, devices: Devices) -> Computed:
         if not checked.within_tolerance:
             status[:] = checked.complaint
     script = structure.script(np.arange(runs.start, runs.stop))
-    if shard.driver is Driver.STATE_TABLE:
-        played = _by_states(shard, devices)
-    elif not plan.effort:
+    if not plan.effort:
         shape = call_shape(plan, *shard.full, devices)
-        played = play_runs(plan, shard.numbers, script, runs, shape, devices, progress=shard.size)
+        on_table = _by_states(shard, devices) if shard.driver is Driver.STATE_TABLE else None
+        played = on_table or play_runs(plan, shard.numbers, script, runs, shape, devices, progress=shard.size)
     games = as_games(structure, played, script, shard.numbers)
     broken, ess = _broken(games).reshape(settings, -1), np.asarray(played.ess)
     # Only a sampler that failed to move reports an effective size of 0.
@@ -132,19 +133,25 @@ def _one_by_one(shard: Shard, dtype: type) -> list[dict[str, np.ndarray]]:
     ]
 
 
-def _by_states(shard: Shard, devices: Devices) -> Run:
+def _by_states(shard: Shard, devices: Devices) -> Run | None:
+    """None if the dyads part ways too soon for a table to pay."""
     plan, runs, experiment = shard.plan, shard.runs, shard.plan.structure.experiment
+    budget = len(runs) * plan.game.schedule.trials / STATE_WORK
 
-    def sample(params: dict[str, np.ndarray], spread: state_table.Spread = map) -> Trials:
-        return state_table.sample_dyads(plan.game, params, plan.merging, experiment.seed, runs, spread)
+    def sample(params: dict[str, np.ndarray], spread: state_table.Spread = map) -> Trials | None:
+        return state_table.sample_dyads(
+            plan.game, params, plan.merging, experiment.seed, runs, budget, spread
+        )
 
     settings = _one_by_one(shard, np.float64 if plan.float64 else np.float32)
     if len(settings) > 1 or len(runs) < experiment.runs or devices.accelerated or plan.float64:
-        each = devices.map(sample, settings, shard.size, plan.float64)
+        each = devices.map(sample, settings, float64=plan.float64)
     else:  # A lone table shares its tiles among the cores.
         with in_float32(jax.local_devices()[0]):
             each = [sample(settings[0], devices.map)]
-        devices.advance(shard.size)
+    if any(trials is None for trials in each):
+        return None
+    devices.advance(shard.size)
 
     def by_setting(*parts: np.ndarray) -> np.ndarray:
         return (np.stack(parts, axis=1) if len(parts) > 1 else parts[0][:, None])[None, None]

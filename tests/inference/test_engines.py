@@ -13,6 +13,7 @@ from scipy.special import softmax
 from support import close
 
 import rsa_jax
+from rsa_jax.game import state_table
 from rsa_jax.game.agents import Reasoner
 from rsa_jax.game.keys import RandomKeys
 from rsa_jax.game.loop import Game, Loop, rows_of
@@ -172,11 +173,20 @@ def test_the_stable_forms_have_the_gradients_of_the_plain_ones():
 
 
 @pytest.mark.parametrize(
-    ("name", "changes"), [("reduction", {"discount": 0.8}), ("chai-reduction", {"discount": 1, "blocks": 3})]
+    ("name", "changes", "pays"),
+    [
+        ("reduction", {"discount": 0.8}, True),
+        ("chai-reduction", {"discount": 1, "blocks": 2, "words": 8, "max_length": 1}, True),
+        ("reduction", {"discount": 0.8, "alpha": 0.5}, False),
+    ],
 )
-def test_the_table_of_states_plays_the_games_that_the_scan_does(name, changes):
-    shared = rsa_jax.load(name, runs=40_000, **changes)
+def test_the_table_of_states_plays_the_games_that_the_scan_does(name, changes, pays, monkeypatch):
+    shared = rsa_jax.load(name, runs=80_000, **changes)
     apart = rsa_jax.load(shared, runs=2000, record=["probabilities"])
+    tables, sample = [], state_table.sample_dyads
+    monkeypatch.setattr(
+        state_table, "sample_dyads", lambda *given: tables.append(sample(*given)) or tables[-1]
+    )
     assert [next(Job(each).pages(False)).shards[0].driver for each in (shared, apart)] == [
         Driver.STATE_TABLE,
         Driver.LOOP,
@@ -184,3 +194,4 @@ def test_the_table_of_states_plays_the_games_that_the_scan_does(name, changes):
     by_table, by_scan = (rsa_jax.simulate(each).trials.query("run <= 2000") for each in (shared, apart))
     same = (by_table[["utterance", "response"]] == by_scan[["utterance", "response"]]).all(axis=1)
     assert same.groupby(by_scan["run"]).all().mean() >= 0.999
+    assert [each is not None for each in tables] == [pays]

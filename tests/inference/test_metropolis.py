@@ -22,7 +22,7 @@ def test_it_gives_each_trial_its_enumerated_chances(case):
     name, keys = CASES[case]
     exact = rsa_jax.load(name, **keys)
     games = rsa_jax.simulate(exact, runs=6)
-    sampled = rsa_jax.load(exact, inference="metropolis", effort=2**13)
+    sampled = rsa_jax.load(exact, inference="metropolis", effort=2**14)
     columns = ["log_p_utterance", "log_p_response"]
     gaps = np.exp(rsa_jax.replay(sampled, games)[columns]) - np.exp(rsa_jax.replay(exact, games)[columns])
     assert gaps.abs().mean().max() < 0.02

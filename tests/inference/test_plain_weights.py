@@ -22,5 +22,5 @@ def test_a_lexicon_that_has_lost_all_its_weight_can_come_back():
     expected = softmax(
         np.cumsum(np.where(codes[:, None] < 0, 0, likelihood[codes].astype(float)), axis=0), axis=1
     )
-    assert expected[25, 1] < 1e-100 and expected[31, 1] > 0.99 and expected[-1, 0] > 0.99
+    assert expected[25, 1] < 1e-100 and expected[31, 1] > 0.99 and expected[-1, 1] < 1e-30
     close(found, expected, 1e-4)

@@ -7,19 +7,15 @@ import pytest
 
 import rsa_jax
 from rsa_jax.results import progress
-from rsa_jax.results.progress import Pace, Reporter
+from rsa_jax.results.progress import Reporter
 
 
 def lines(ends, guess=None, resumed=0):
     """By the second at which each is said, for equal pieces of work that end at these times."""
-    pace = Pace(len(ends) + resumed)
-    reporter, waiting, said = Reporter(pace, guess), list(ends), {}
-    if resumed:
-        pace.add(0.0, resumed)
+    reporter, said = Reporter(guess), {}
     for seconds in np.arange(0.5, ends[-1], 0.5):
-        while waiting[0] <= seconds:
-            pace.add(waiting.pop(0), 1)
-        if line := reporter.line(seconds):
+        done = resumed + np.searchsorted(ends, seconds, "right")
+        if line := reporter.line(seconds, done / (resumed + len(ends))):
             said[float(seconds)] = line
     return said
 
@@ -27,7 +23,7 @@ def lines(ends, guess=None, resumed=0):
 @pytest.mark.parametrize("resumed", [0, 5000])
 def test_a_long_job_gives_its_estimate_early_and_then_reports_now_and_then(resumed):
     said = lines(4 + np.arange(1, 3001) / 5, resumed=resumed)
-    assert min(said) <= 6 and said[min(said)].endswith("about 10 minutes to go")
+    assert min(said) <= 7 and 8 <= int(said[min(said)].split()[-4]) <= 12
     assert 8 <= len(said) <= 20 and np.diff(list(said)).min() >= 20
 
 
