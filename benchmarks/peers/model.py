@@ -87,7 +87,10 @@ class Model:
     def _values(self) -> np.ndarray:
         """[word, lexicon]: each word's bin, or the object that it means."""
         options = len(self.fits) if self.prior == "binned" else self.objects
-        return np.indices((options,) * self.words).reshape(self.words, -1)
+        values = np.indices((options,) * self.words).reshape(self.words, -1)
+        # Long rows are quicker as whole vectors, so copies of the last lexicon fill them up.
+        spare = -values.shape[1] % 16 if values.shape[1] > 64 and self.prior != "hierarchical" else 0
+        return np.pad(values, [(0, 0), (0, spare)], "edge")
 
     @cached_property
     def agrees(self) -> np.ndarray:
@@ -115,4 +118,5 @@ class Model:
         else:
             leaning = 1 / self.objects + self.bias
             chances = np.where(self.agrees, leaning, (1 - leaning) / (self.objects - 1))
-        return np.log(chances).sum(axis=0).astype(F)
+        is_copy = np.append(False, (np.diff(self._values) == 0).all(axis=0))
+        return np.where(is_copy, -1e30, np.log(chances).sum(axis=0)).astype(F)

@@ -11,9 +11,10 @@ from peers.game import dice_shape, play
 from peers.model import F, Model, Numbers
 from peers.plans import Job, Plan
 from peers.tables import Recursion
+from rsa_jax.game.compiling import cpu_options
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=cpu_options())
 def totals(
     recursion: Recursion, model: Model, plan: Plan, numbers: Numbers, starts: jax.Array, runs: jax.Array
 ) -> jax.Array:
