@@ -36,6 +36,7 @@ from rsa_jax.inference.weights import effective_size, thinned, typical_size
 from rsa_jax.model.logspace import dot, from_best, safe_log
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import NormalLevels
+from rsa_jax.model.rules import Observation
 
 #: Gaussian messages are accurate where the partner's level has this share of the prior's variance.
 GAUSSIAN_SHARE = 0.33
@@ -162,7 +163,15 @@ class Bank(SharedLexicons[BankFeatures]):
             precomputed, memory, belief.meeting.slot, belief.log_weights, belief.log_prior, known
         )
 
-    def rediscount(self, precomputed: BankTables, belief: CountBelief) -> CountBelief:
+    def observe(self, precomputed: BankTables, belief: CountBelief, seen: Observation) -> CountBelief:
+        belief = super().observe(precomputed, belief, seen)
+        return (
+            self._rediscount(precomputed, belief) if self.pools and belief.log_fading is not None else belief
+        )
+
+    def _rediscount(self, precomputed: BankTables, belief: CountBelief) -> CountBelief:
+        """Work the messages and the belief out again, now that every partner's evidence has faded."""
+
         def resend(slot: Array, memory: CountMemory) -> CountMemory:
             assert memory.counts is not None
             log_prior = self.log_prior(precomputed, memory, slot)

@@ -18,7 +18,14 @@ from rsa_jax.inference.distributions import log_chances, options_of
 from rsa_jax.inference.engine import Cost, Meeting, Sharing
 from rsa_jax.inference.shared_lexicons import CountBelief, CountMemory, SharedLexicons, SharedTables
 from rsa_jax.inference.sites import Site, Sites
-from rsa_jax.inference.weights import LogWeights, effective_size, thinned, typical_size
+from rsa_jax.inference.weights import (
+    LogPosterior,
+    LogWeights,
+    Posterior,
+    effective_size,
+    thinned,
+    typical_size,
+)
 from rsa_jax.layout.axes import padded_length
 from rsa_jax.model.logspace import LOG_ZERO, dot, floored, from_best, safe_log
 from rsa_jax.model.meanings import Params
@@ -27,6 +34,8 @@ from rsa_jax.model.priors import PARTNER, POPULATION
 ADVICE = "let auto sample other hierarchies"
 #: That of one term of a matrix product, where updating one weight is 1.
 PRODUCT_WORK = 1 / 32
+#: With more atoms, their weights can be so small that a gradient would overflow unless they are rescaled.
+FEW_ATOMS = 32
 #: Log likelihoods, of which each partner's greatest is 0.
 Evidence = Float[Array, "partner lexicon"]
 
@@ -36,6 +45,25 @@ class Atoms(NamedTuple):
 
     log_chance: Float[Array, " atom"]
     lexicon: Float[Array, "atom lexicon"]
+
+
+class PriorTimesEvidence(NamedTuple):
+    """A posterior whose weights need no log of the prior."""
+
+    prior: Float[Array, " lexicon"]
+    evidence: Posterior
+
+    @property
+    def log_weights(self) -> LogWeights:
+        return from_best(safe_log(self.prior) + self.evidence.log_weights, axis=0)
+
+    @property
+    def weights(self) -> Float[Array, " lexicon"]:
+        return self.prior * self.evidence.weights
+
+    @property
+    def total(self) -> Array:
+        return self.weights.sum()
 
 
 @dataclass(frozen=True)
@@ -153,18 +181,30 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
     ) -> Float[Array, "1 lexicon"]:
         if not self.pools:
             return precomputed.prior[None]
-        return self._pooled_prior(precomputed, self._others(precomputed, memory, slot))[None]
+        return safe_log(self._pooled_prior(precomputed, self._others(precomputed, memory, slot)))[None]
 
     def meet(self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting) -> CountBelief:
         belief = super().meet(precomputed, memory, meeting)
         if not (self.pools and self.theory.fades) or belief.meeting is None:
             return belief
-        return belief._replace(log_prior=None, others=self._others(precomputed, memory, belief.meeting.slot))
+        # The prior fades too, so it stays out of the posterior, and is worked out for each decision.
+        flat, counts = (
+            jnp.zeros_like(belief.log_weights),
+            belief.counts if self.memory_shape.revisits else None,
+        )
+        return belief._replace(
+            posterior=self.posterior(precomputed, flat, counts),
+            log_prior=None,
+            others=self._others(precomputed, memory, belief.meeting.slot),
+        )
 
-    def rediscount(self, precomputed: SharedTables, belief: CountBelief) -> CountBelief:
-        assert belief.log_fading is not None and belief.others is not None
-        log_prior = self._pooled_prior(precomputed, jnp.exp(belief.log_fading) * belief.others)
-        return belief._replace(posterior=self.posterior(precomputed, log_prior, belief.counts))
+    def current(self, precomputed: SharedTables, belief: CountBelief) -> Posterior:
+        if belief.others is None or belief.log_fading is None:
+            return belief.posterior
+        prior = self._pooled_prior(precomputed, jnp.exp(belief.log_fading) * belief.others)
+        if self.effort:  # Drawn atoms may give no chance at all to the lexicon that fits best.
+            return LogPosterior.of(safe_log(prior) + belief.log_weights)
+        return PriorTimesEvidence(prior, belief.posterior)
 
     def end_episode(self, precomputed: SharedTables, belief: CountBelief) -> CountMemory:
         memory = super().end_episode(precomputed, belief)
@@ -193,8 +233,11 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
             evidence = jnp.where(precomputed.prior.lexicon.any(axis=0), evidence, 2 * LOG_ZERO)
         return from_best(evidence, axis=1)
 
-    def _pooled_prior(self, precomputed: SharedTables, others: Evidence) -> LogWeights:
-        return safe_log(dot(self._atom_weights(precomputed, others), precomputed.prior.lexicon))
+    def _pooled_prior(self, precomputed: SharedTables, others: Evidence) -> Float[Array, " lexicon"]:
+        atoms = self._atom_weights(precomputed, others)
+        if len(atoms) > FEW_ATOMS:
+            atoms /= jax.lax.stop_gradient(atoms).max()
+        return dot(atoms, precomputed.prior.lexicon)
 
     def _atom_weights(self, precomputed: SharedTables, evidence: Evidence) -> Float[Array, " atom"]:
         """The atoms' weights given these partners, up to a factor."""

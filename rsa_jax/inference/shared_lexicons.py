@@ -18,7 +18,7 @@ from jaxtyping import Float, Int
 from rsa_jax.inference.engine import Engine, Meeting, Pooling
 from rsa_jax.inference.observations import ObservationCodes
 from rsa_jax.inference.plain_weights import PlainWeights
-from rsa_jax.inference.weights import LogPosterior, LogWeights, average, log_posterior
+from rsa_jax.inference.weights import LogPosterior, LogWeights, Posterior, average, log_posterior
 from rsa_jax.model.logspace import IMPOSSIBLE, dot, from_best
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.rules import Index, Observation, Tables
@@ -70,7 +70,7 @@ class CountBelief(NamedTuple):
     counts: Float[Array, " observation"] | None
     #: The sum of the log discounts since they met.
     log_fading: Array | None
-    #: The other partners' evidence when they met, if the engine keeps it at hand.
+    #: The other partners' evidence when they met. If the engine keeps it, `posterior` lacks the prior.
     others: Float[Array, "partner lexicon"] | None = None
 
     @property
@@ -139,9 +139,9 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
     ) -> Float[Array, "community lexicon"]:
         """The lexicons' log weights for the partner in `slot`, given the other partners."""
 
-    @abstractmethod
-    def rediscount(self, precomputed: SharedTables, belief: CountBelief) -> CountBelief:
-        """Work the belief out again from its counts, now that other partners' evidence has faded."""
+    def current(self, precomputed: SharedTables, belief: CountBelief) -> Posterior:
+        """The belief's weights, with any part of them that the engine works out only when asked."""
+        return belief.posterior
 
     def tabulate(self, params: Params, lexicons: Array, prior: PriorTerms) -> SharedTables:
         # XLA would work out the tables of a known lexicon while compiling, a thousand times more slowly.
@@ -200,7 +200,9 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         discount = precomputed.params["discount"] if self.theory.fades else None
         if self.theory.can_rule_out:
             # An observation that the belief gives no chance at all is ignored, and fades nothing.
-            possible = ~((belief.log_weights + row).max() < IMPOSSIBLE)  # A NaN must go on, to be noticed.
+            possible = ~(
+                (self.current(precomputed, belief).log_weights + row).max() < IMPOSSIBLE
+            )  # A NaN must go on, to be noticed.
             seen, row = seen._replace(weight=possible * seen.weight), jnp.where(possible, row, 0.0)
             discount = None if discount is None else jnp.where(possible, discount, 1)
         if belief.counts is not None:
@@ -209,8 +211,6 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
                 belief = belief._replace(
                     counts=discount * belief.counts, log_fading=belief.log_fading + jnp.log(discount + 1e-30)
                 )
-                if self.pools:
-                    return self.rediscount(precomputed, belief)
         if isinstance(belief.posterior, PlainWeights):
             assert precomputed.ratios is not None
             code = jnp.where(seen.weight > 0, code, -1)
@@ -231,7 +231,8 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         at: Index,
     ) -> Array:
         every, place = _without_fixed_indices(jax.vmap(quantity)(precomputed.tables), context, at)
-        own, weights, total = every[place], belief.posterior.weights, belief.posterior.total
+        posterior = self.current(precomputed, belief)
+        own, weights, total = every[place], posterior.weights, posterior.total
         if self.asks_all or every.size // own.size * min(len(weights), LONG_ROW) < GATHER_COST * LONG_ROW:
             # One product for all that a batch of agents may ask lets them share it.
             return dot(weights, jnp.moveaxis(every, -1, 0))[place] / total
@@ -239,7 +240,7 @@ class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief])
         return jnp.where(weights == 0, 0.0, own * weights).sum(axis=-1) / total
 
     def mean_lexicon(self, precomputed: SharedTables, belief: CountBelief) -> Lexicon:
-        return average(precomputed.lexicons, belief.log_weights)
+        return average(precomputed.lexicons, self.current(precomputed, belief).log_weights)
 
     def membership(self, precomputed: SharedTables, belief: CountBelief) -> Float[Array, " community"]:
         assert belief.log_prior is not None

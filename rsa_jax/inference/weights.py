@@ -1,6 +1,6 @@
 """Beliefs as log weights on lexicons: Bayes' rule, expectations and the effective sample size."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,19 @@ from jaxtyping import Float
 from rsa_jax.model.logspace import IMPOSSIBLE, LOG_ZERO, dot, floored
 
 LogWeights = Float[Array, " lexicon"]
+
+
+class Posterior(Protocol):
+    @property
+    def log_weights(self) -> LogWeights:
+        """The largest is near 0."""
+
+    @property
+    def weights(self) -> Float[Array, " lexicon"]:
+        """Up to a factor."""
+
+    @property
+    def total(self) -> Array: ...
 
 
 class LogPosterior(NamedTuple):

@@ -21,12 +21,14 @@ from rsa_jax.layout.equations import bind, result_shapes, shape_of
 Output = TypeVar("Output")
 #: A traced function with its constants: `ClosedJaxpr`, which newer versions of JAX merge with `Jaxpr`.
 Trace = Any
+#: The primitives that only call another trace, and the option that holds it.
+CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 #: By the primitive's name. Any other goes to `jax.vmap`, which is as right but may be slower.
 RULES, REWRITES = shaping.RULES | sums.RULES | indexing.RULES, sums.REWRITES | indexing.REWRITES
 
 
 def map_batch_last(function: Callable[[PyTree], Output], items: PyTree) -> Output:
-    """The same as `jax.vmap(function, out_axes=-1)(items)`."""
+    """The same as `jax.vmap(function, out_axes=-1)(items)`, but it drops custom rules for gradients."""
     arrays, structure = jax.tree.flatten(items)
     size = len(arrays[0])
     operands = [
@@ -64,8 +66,8 @@ def _apply(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Opera
     is_batched = any(each.is_batched for each in operands)
     if not is_batched:
         results = bind(equation, *arrays)
-    elif name == "jit":
-        return _play_back(equation.params["jaxpr"], operands, size)
+    elif name in CALLS:
+        return _play_back(equation.params[CALLS[name]], operands, size)
     elif name == "scan":
         return _scan(equation, operands, size)
     elif name == "while":
@@ -184,8 +186,8 @@ def _batched_results(trace: Trace, batched: list[bool]) -> list[bool]:
 
     for equation in trace.jaxpr.eqns:
         flags = read(equation.invars)
-        if equation.primitive.name == "jit":
-            results = _batched_results(equation.params["jaxpr"], flags)
+        if equation.primitive.name in CALLS:
+            results = _batched_results(equation.params[CALLS[equation.primitive.name]], flags)
         elif equation.primitive.name == "scan":
             flags, (first_carry, first_input) = _batched_in_scan(equation, flags), _scan_parts(equation)
             outputs = _batched_results(equation.params["jaxpr"], flags)[first_input - first_carry :]

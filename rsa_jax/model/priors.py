@@ -7,6 +7,7 @@ site's name says who shares its value: `population`, `community` or `partner`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import jax.numpy as jnp
 import numpy as np
@@ -231,6 +232,7 @@ def shared_by(pooling: str) -> str:
     return "population" if pooling == "complete" else "partner"
 
 
+@lru_cache(256)
 def _beta_nodes(a: float, b: float, count: int) -> tuple[np.ndarray, np.ndarray]:
     from scipy.special import roots_jacobi
 
