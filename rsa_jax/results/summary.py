@@ -79,32 +79,46 @@ def summarize(
     for column in by:
         if column not in trials:
             raise unknown("column", column, trials.columns)
-    groups = trials.groupby(by or np.zeros(len(trials)), observed=True, dropna=False)
-    cells, cell = groups.size().index.to_frame(index=False)[by], groups.ngroup().to_numpy()
+    cells, cell = _numbered_groups(trials[by])
     # A run's trials stand together, so this sorts quickly.
-    visit = pd.factorize(trials["run"], use_na_sentinel=False)[0] * len(cells) + cell
+    visit = pd.factorize(trials["run"], use_na_sentinel=False)[0]
+    visit *= len(cells)
+    visit += cell
     order = np.argsort(visit, kind="stable")
-    is_first = np.diff(visit[order], prepend=-1) > 0
-    visit, cell = np.cumsum(is_first) - 1, cell[order[is_first]]
+    visit.sort(kind="stable")
+    firsts = np.flatnonzero(np.append(True, visit[1:] != visit[:-1])[: len(visit)])
+    cell = cell[order][firsts]
 
     def of_measure(name: str, column: str) -> pd.DataFrame:
-        values = trials[column].to_numpy(float, na_value=np.nan)[order]
-        known = ~np.isnan(values)
-        own = (visit, values) if known.all() else (visit[known], values[known])
-        counts, totals = np.bincount(own[0], minlength=len(cell)), np.bincount(*own, minlength=len(cell))
-        means, own_cell = (
-            (totals / counts, cell)
-            if counts.all()
-            else (totals[counts > 0] / counts[counts > 0], cell[counts > 0])
-        )
-        n = np.bincount(own_cell, minlength=len(cells))
-        mean = np.bincount(own_cell, means, len(cells)) / n.clip(1)
-        means -= mean[own_cell]
-        squares = np.bincount(own_cell, np.square(means, out=means), len(cells))
-        numbers = pd.DataFrame({"mean": mean, "se": standard_error(squares, n), "n": n})
-        return pd.concat([pd.Series(name, cells.index, str, "measure"), cells, numbers], axis=1)[n > 0]
+        known = trials[column].notna().to_numpy()[order]
+        values = trials[column].fillna(False if trials[column].dtype.kind == "b" else 0).to_numpy()[order]
+        counts = np.add.reduceat(known, firsts, dtype=np.int32)
+        means, own = np.add.reduceat(values, firsts, dtype=float), cell
+        if not counts.all():
+            means, own, counts = (each[counts > 0] for each in (means, own, counts))
+        means /= counts
+        n = np.bincount(own, minlength=len(cells))
+        mean = np.bincount(own, means, len(cells)) / n.clip(1)
+        means -= mean[own]
+        se = standard_error(np.bincount(own, np.square(means, out=means), len(cells)), n)
+        table = cells.assign(measure=name)[["measure", *by]].astype({"measure": str})
+        return pd.concat([table, pd.DataFrame({"mean": mean, "se": se, "n": n})], axis=1)[n > 0]
 
     return pd.concat(itertools.starmap(of_measure, measures.items()), ignore_index=True)
+
+
+def _numbered_groups(columns: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """The distinct rows in order, and which of them each row is. `groupby` would take several times as long."""
+    number, count = np.zeros(len(columns), np.intp), 1
+    for _, column in columns.items():
+        codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+        number *= len(values)
+        number += codes
+        number, distinct = pd.factorize(number, sort=True)
+        count = len(distinct)
+    example = np.zeros(count, np.intp)
+    example[number] = np.arange(len(number), dtype=np.int32)
+    return columns.iloc[example].reset_index(drop=True), number
 
 
 def utterance_chances(parts: Iterable[pd.DataFrame], swept: Sequence[str] = ()) -> pd.DataFrame:
