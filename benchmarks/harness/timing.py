@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,6 +64,7 @@ def command(*arguments: object, cache: Path | None = None) -> Timing:
     return python("-m", "rsa_jax", *arguments, cache=cache)
 
 
-def cold_and_cached(*arguments: object) -> tuple[Timing, Timing]:
+def cold_and_cached(*arguments: object, then: Sequence[object] = ()) -> tuple[Timing, Timing]:
+    """`then` has further arguments for the second command."""
     with tempfile.TemporaryDirectory() as cache:
-        return command(*arguments, cache=Path(cache)), command(*arguments, cache=Path(cache))
+        return command(*arguments, cache=Path(cache)), command(*arguments, *then, cache=Path(cache))

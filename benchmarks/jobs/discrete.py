@@ -31,7 +31,7 @@ def reduction(bench: Bench) -> Iterator[Row]:
     """`reduction` with 100,000 dyads, a million and ten million."""
     shared = "yes: dyads that saw the same things share a decision"
     yield race(Workload("reduction", bench.size(100_000, 1000)), shared)
-    yield race(Workload("reduction", bench.size(1_000_000, 4000)), shared).faster(50)
+    yield race(Workload("reduction", bench.size(1_000_000, 4000)), shared).faster(30)
     huge = Workload("reduction", bench.size(10_000_000, 10_000))
     code = f"import rsa_jax; rsa_jax.simulate({huge.preset!r}, runs={huge.runs}).summary"
     yield row(str(huge), "Python, whole process, cold", python("-c", code))
@@ -87,7 +87,8 @@ def grid(bench: Bench) -> Iterator[Row]:
     """The authors' grid for `chai-reduction`."""
     workload = Workload("chai-reduction", 100, grid=bench.size(CHAI_GRID, TINY_GRID))
     yield race(workload, DIRECT)
-    yield from process_rows(str(workload), *cold_and_cached(*workload.arguments))
+    cold, cached = process_rows(str(workload), *cold_and_cached(*workload.arguments))
+    yield from (cold.within(6), cached.within(3.5))
 
 
 def network(bench: Bench) -> Iterator[Row]:

@@ -9,15 +9,20 @@ from harness.rows import Bench, Row, process_rows, row, warm_row
 from harness.timing import cold_and_cached, command, first_and_warm, once
 from harness.workload import Workload
 
+#: Seconds for a whole command, cold and cached.
+PRESET_GOALS = {"reduction": (3.5, 2), "community": (10, 4.5)}
+
 
 def presets(bench: Bench) -> Iterator[Row]:
-    """The first answer from every two-object preset at its default size."""
+    """Every two-object preset at its default size, and then with another seed and number of runs."""
     for arguments in (["--help"], ["list"]):
         yield row(f"`rsa-jax {arguments[0]}`", "command", command(*arguments))
     names = [name for name in rsa_jax.presets() if rsa_jax.load(name).objects == 2]
     for name in bench.size(names, names[:1]):
-        cold, cached = process_rows(f"`rsa-jax run {name}`", *cold_and_cached("run", name))
-        yield from (cold.within(15), cached.within(8))
+        other = "--seed", 5, "--runs", rsa_jax.load(name).runs * 9 // 10
+        cold, cached = process_rows(f"`rsa-jax run {name}`", *cold_and_cached("run", name, then=other))
+        goals = PRESET_GOALS.get(name, (15, 8))
+        yield from (cold.within(goals[0]), cached.within(goals[1]))
 
 
 def tables(bench: Bench) -> Iterator[Row]:
@@ -31,9 +36,8 @@ def tables(bench: Bench) -> Iterator[Row]:
     saved = once(partial(result.save, folder))
     yield row("Saving it", "Python", saved, note="the whole folder, with `runs` and the figure").within(1)
     yield row("Opening it and reading `trials`", "Python", once(lambda: rsa_jax.open_result(folder).trials))
-    yield row(
-        "`summarize` by block and utterance", "Python", once(lambda: result.summarize(["block", "utterance"]))
-    )
+    summarised = once(lambda: result.summarize(["block", "utterance"]))
+    yield row("`summarize` by block and utterance", "Python", summarised).within(1)
     yield row(str(workload), "command, cold", command(*workload.arguments))
 
 

@@ -10,8 +10,8 @@ import jax
 KEPT_KERNELS = 64
 
 
-def cpu_options(batch_last: bool = False) -> dict[str, Any]:
-    """XLA's options; with `batch_last`, for a kernel that uses `map_batch_last`.
+def cpu_options(keeps_barriers: bool = False) -> dict[str, Any]:
+    """XLA's options. A kernel that uses `map_batch_last` needs `keeps_barriers` to be quick.
 
     Turning off `xla_cpu_use_fusion_emitters` compiles sooner, but has given wrong numbers under JAX 0.10.
     """
@@ -19,7 +19,7 @@ def cpu_options(batch_last: bool = False) -> dict[str, Any]:
         return {}
     # This pass splits loops among threads, but ours already keep the cores busy.
     skipped = ["cpu-parallel-task-assigner"]
-    if batch_last:
+    if keeps_barriers:
         # Under JAX 0.10, the first drops each `optimization_barrier` too soon, and the second fails on one.
         skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
     return {
@@ -30,6 +30,6 @@ def cpu_options(batch_last: bool = False) -> dict[str, Any]:
 
 
 @lru_cache(KEPT_KERNELS)
-def compiled(function: Callable[..., Any], *static: Any, batch_last: bool = False) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], *static: Any, keeps_barriers: bool = False) -> Callable[..., Any]:
     """`function` under `jit`, given its first arguments."""
-    return jax.jit(partial(function, *static), compiler_options=cpu_options(batch_last))
+    return jax.jit(partial(function, *static), compiler_options=cpu_options(keeps_barriers))

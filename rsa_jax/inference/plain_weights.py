@@ -54,6 +54,7 @@ class PlainWeights(NamedTuple):
             )
             return jnp.array(False), PlainWeights.of(from_best(old.renewed + evidence, axis=0), trials)
 
+        # An early renewal leaves the count of trials running, so that all agents stay in step.
         is_due = (trials % PERIOD == 0) | (plain.total < LEAST_TOTAL)
         # In a batch, a `cond` would always do the work. This loop runs once if anyone needs it, else never.
         return jax.lax.while_loop(lambda state: state[0], renew, (is_due, plain))[1]

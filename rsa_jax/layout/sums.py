@@ -22,12 +22,13 @@ def reduce(equation: JaxprEqn, operands: Sequence[Operand], size: int) -> Array:
     (operand,), (shape,) = operands, result_shapes(equation)
     place, array, is_sum = batch_axis(operand.shape), operand.array, equation.primitive.name == "reduce_sum"
     axes, is_real = shifted(equation.params["axes"], place), jnp.issubdtype(array.dtype, jnp.floating)
-    written_out, plain = (sum_in_place, lax.reduce_sum) if is_sum else (max_in_place, lax.reduce_max)
+    written_out, plain = (_sum_written_out, lax.reduce_sum) if is_sum else (_max_written_out, lax.reduce_max)
     if not is_sum:  # The values are wanted again, to take the maximum off them.
         array = lax.optimization_barrier(array)
     while is_real and place + 1 in axes and (pieces := _count_pieces(array.shape[-1])) > 1:
         in_pieces = array.reshape(*array.shape[:-1], pieces, -1)
-        array = lax.optimization_barrier(written_out(in_pieces, [array.ndim - 1]))
+        joined = (_sum_written_out if is_sum else _max_of_pieces)(in_pieces, [array.ndim - 1])
+        array = lax.optimization_barrier(joined)
     # Neither XLA nor its library is reliably quick where other work is joined to the last stage.
     array = lax.optimization_barrier(array)
     is_few = is_real and math.prod(array.shape[axis] for axis in axes) <= 2 * MOST_TERMS
@@ -39,13 +40,17 @@ def _count_pieces(length: int) -> int:
     return max(count for count in range(1, PIECES + 1) if count == 1 or length % (count * LANES) == 0)
 
 
-def sum_in_place(array: Array, axes: Sequence[int]) -> Array:
-    """XLA would hand a plain sum to a library, whose call costs more than a few terms do."""
+def _sum_written_out(array: Array, axes: Sequence[int]) -> Array:
+    """The double minus hides the sum from XLA, which would call a library at more cost than a few terms."""
     return lax.reduce(array, np.zeros((), array.dtype), lambda one, other: one - -other, axes)
 
 
-def max_in_place(array: Array, axes: Sequence[int]) -> Array:
-    """The same for a maximum. Like that library's, it may pass over a NaN."""
+def _max_written_out(array: Array, axes: Sequence[int]) -> Array:
+    return lax.reduce(array, np.array(-np.inf, array.dtype), lambda one, other: -lax.min(-one, -other), axes)
+
+
+def _max_of_pieces(array: Array, axes: Sequence[int]) -> Array:
+    """Twice as quick, but it may pass over a NaN, as the library's own maximum of a long axis does."""
     least = np.array(-np.inf, array.dtype)
     return lax.reduce(array, least, lambda one, other: lax.select(one > other, one, other), axes)
 
@@ -83,7 +88,7 @@ def product_as_sum(equation: JaxprEqn, operands: Sequence[Operand]) -> Callable[
             spread.append(
                 spread_to(lax.slice_in_dim(factor, first, last, axis=axis), (last - first, *shape), places)
             )
-        return sum_in_place(spread[0] * spread[1], [0])
+        return _sum_written_out(spread[0] * spread[1], [0])
 
     def multiplied(*factors: Array) -> Array:
         if terms[0] <= MOST_TERMS:

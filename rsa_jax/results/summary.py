@@ -108,7 +108,7 @@ def summarize(
 
 
 def _numbered_groups(columns: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-    """The distinct rows in order, and which of them each row is. `groupby` would take several times as long."""
+    """The distinct rows in order, and which of them each row is. `groupby` takes several times as long."""
     number, count = np.zeros(len(columns), np.intp), 1
     for _, column in columns.items():
         codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)

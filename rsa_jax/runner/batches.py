@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,23 +52,10 @@ def play_runs(
     """Every setting's runs, as arrays whose last two axes are setting and run."""
     count, rows_per_setting = len(numbers["alpha"]), math.ceil(len(runs) / shape.runs)
     batches = _padded_range(count * rows_per_setting, shape.rows).reshape(-1, shape.rows)
-    params, (by_run, common) = plan.params(numbers), _split(script)
     kernel = _kernel(plan, shape, devices)
 
     def call(own: Int[np.ndarray, "batch row"]) -> Run:
-        settings, row = np.divmod(own[_padded_range(len(own), shape.batches)], rows_per_setting)
-        places = np.minimum(row[..., None] * shape.runs + np.arange(shape.runs), len(runs) - 1)
-        changes = np.flatnonzero(np.diff(settings, axis=0, prepend=-1).any(axis=1))
-        starts = np.full(shape.batches + 1, len(own), np.int32)
-        starts[: len(changes)] = changes
-        work = Batches(
-            params={name: values[settings] for name, values in params.items()},
-            runs=(runs.start + places).astype(np.int32),
-            scripts=jax.tree.map(lambda each: each[places], by_run),
-            starts=starts,
-            stretches=np.int32(len(changes)),
-        )
-        played = kernel(work, common, seed_key(plan.structure.experiment.seed), opening)
+        played = kernel(*_arguments(plan, numbers, script, runs, shape, own), opening)
         return jax.tree.map(lambda each: np.asarray(each)[: len(own)], played)
 
     def join(*parts: np.ndarray) -> np.ndarray:
@@ -83,18 +70,69 @@ def play_runs(
     return jax.tree.map(join, *devices.map(call, np.array_split(batches, calls), progress, plan.float64))
 
 
+def compile_ahead(
+    plan: Plan,
+    numbers: Numbers,
+    script: Script,
+    runs: range,
+    shape: CallShape,
+    devices: Devices,
+    opening: Opening,
+) -> None:
+    """Compile what `play_runs` will need for these arguments, or for others of their shapes."""
+    kernel: Any = _kernel(plan, shape, devices)
+    arguments = _arguments(plan, numbers, script, runs, shape, np.zeros((1, shape.rows), int))
+    devices.map(lambda _: bool(kernel.lower(*arguments, opening).compile()), [None], float64=plan.float64)
+
+
+def _arguments(
+    plan: Plan,
+    numbers: Numbers,
+    script: Script,
+    runs: range,
+    shape: CallShape,
+    rows: Int[np.ndarray, "batch row"],
+) -> tuple[Batches, PyTree, Array]:
+    """The kernel's, to play these rows. They are numbered through all the settings."""
+    settings, row = np.divmod(
+        rows[_padded_range(len(rows), shape.batches)], math.ceil(len(runs) / shape.runs)
+    )
+    places = np.minimum(row[..., None] * shape.runs + np.arange(shape.runs), len(runs) - 1)
+    changes = np.flatnonzero(np.diff(settings, axis=0, prepend=-1).any(axis=1))
+    starts = np.full(shape.batches + 1, len(rows), np.int32)
+    starts[: len(changes)] = changes
+    by_run, common = _split(script)
+    work = Batches(
+        params=plan.params({name: values[settings] for name, values in numbers.items()}),
+        runs=(runs.start + places).astype(np.int32),
+        scripts=jax.tree.map(lambda each: each[places], by_run),
+        starts=starts,
+        stretches=np.int32(len(changes)),
+    )
+    return work, common, seed_key(plan.structure.experiment.seed)
+
+
 def _kernel(plan: Plan, shape: CallShape, devices: Devices) -> Callable[..., Run]:
-    # A sampled engine's long arrays fill the vector lanes anyway, and gain less than they take to compile.
-    if devices.accelerated or plan.effort:
-        return compiled(_play, plan.game, False)
+    # A small job, or a sampled engine with its long arrays, would gain less than it took longer to compile.
+    if devices.accelerated or plan.effort or plan.is_small:
+        return compiled(_play, plan.game, _map_batch_first)
     game = plan.multiplying_game
     if shape.pairs:
         game = replace(game, pairs_at_once=shape.pairs, pairs_last=True)
-    return compiled(_play, game, not shape.pairs, batch_last=True)
+    return compiled(_play, game, _map_batch_first if shape.pairs else map_batch_last, keeps_barriers=True)
+
+
+def _map_batch_first(function: Callable[[PyTree], Run], items: PyTree) -> Run:
+    return jax.vmap(function, out_axes=-1)(items)
 
 
 def _play(
-    game: Game, runs_last: bool, work: Batches, common: PyTree, seed: Array, opening: Opening | None
+    game: Game,
+    map_runs: Callable[..., Run],
+    work: Batches,
+    common: PyTree,
+    seed: Array,
+    opening: Opening | None,
 ) -> Run:
     """Arrays by batch and row, with runs last. Those of the batches past the last stretch are blank."""
 
@@ -107,9 +145,7 @@ def _play(
                 _narrowed, play_run(game, params, _joined(own, common), seed, run, group, opening, shared)
             )
 
-        if runs_last:
-            return map_batch_last(play_one, (runs, scripts))
-        return jax.vmap(play_one, out_axes=-1)((runs, scripts))
+        return map_runs(play_one, (runs, scripts))
 
     # Under `jit`, each of these is traced once, for its shapes and for the loop.
     @jax.jit
@@ -131,11 +167,11 @@ def _play(
         return jax.lax.fori_loop(starts[stretch], starts[stretch + 1], add_batch, played)
 
     starts = jnp.asarray(work.starts)
-    room = len(starts) - 1
-    if room == 1:
+    batches = len(starts) - 1
+    if batches == 1:
         return jax.tree.map(lambda each: each[None], play_batch(0, tabulate(0)))
     shapes = play_batch.eval_shape(starts[0], tabulate.eval_shape(starts[0]))
-    blank = jax.tree.map(lambda each: jnp.zeros((room, *each.shape), each.dtype), shapes)
+    blank = jax.tree.map(lambda each: jnp.zeros((batches, *each.shape), each.dtype), shapes)
     return jax.lax.fori_loop(0, work.stretches, play_stretch, blank)
 
 
@@ -152,6 +188,7 @@ def _narrowed(array: Array) -> Array:
 
 def _split(script: Script) -> tuple[PyTree, PyTree]:
     """The parts that have runs on a first axis, and the others. Each of the two has None for the rest."""
+    # Pairs and trials have three axes unless they differ by run. Agents' own numbers always do differ.
     differs = jax.tree.map(lambda part: np.ndim(part) >= 4, script)._replace(
         agent_params=dict.fromkeys(script.agent_params, True), generation=script.generation is not None
     )

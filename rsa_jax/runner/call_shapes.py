@@ -17,7 +17,7 @@ MOST_ROWS = 8
 #: An episode with this many pairs fills the vector lanes by itself.
 MANY_PAIRS = 2 * LANES
 #: By `WORK_PER_SECOND`: the most that one call takes, and the padding that is cheaper than another kernel.
-CALL_SECONDS, SPARE_SECONDS = 0.1, 0.1
+CALL_SECONDS, PADDING_SECONDS = 0.1, 0.1
 #: A call sets room aside for at most this many trials, however few it plays.
 CALL_TRIALS = 2**19
 
@@ -49,33 +49,39 @@ def call_shape(plan: Plan, settings: int, runs: int, devices: Devices) -> CallSh
 
 def _exact_cpu_shape(plan: Plan, settings: int, runs: int, cache_bytes: int) -> CallShape:
     """The shape depends on the job's size only where padding would cost more than compiling again."""
+    runs_in_cache, pairs = cache_bytes // plan.bytes_per_run, plan.structure.pairs_per_episode
+    if pairs >= MANY_PAIRS and plan.sharing is Sharing.EVERYONE and not plan.is_small:
+        at_once = _whole_vectors(pairs, _row_length(runs_in_cache * plan.game.pairs_at_once))
+        return _filling_a_call(plan, rows=1, runs=1, pairs=min(pairs, at_once))
 
-    def filling_a_call(rows: int, width: int, pairs: int = 0) -> CallShape:
-        most = min(CALL_SECONDS * WORK_PER_SECOND / plan.work_per_run, CALL_TRIALS / plan.output_per_run)
-        return CallShape(max(1, int(most / (rows * width))), rows, width, pairs)
-
-    def whole_vectors(count: int, most: int) -> int:
-        share = _even_share(count, most)
-        return share if share < LANES else LANES * math.ceil(share / LANES)
-
-    room, pairs = cache_bytes // plan.bytes_per_run, plan.structure.pairs_per_episode
-    if pairs >= MANY_PAIRS and plan.sharing is Sharing.EVERYONE:
-        at_once = whole_vectors(pairs, _row_length(room * plan.game.pairs_at_once))
-        return filling_a_call(1, 1, min(pairs, at_once))
-    width, rows = _row_length(room), 1
-    if not is_long((plan.cost.lexicons,)):
-        rows = max(1, min(MOST_ROWS // plan.game.pairs_at_once, room // width))
+    # Only short arrays need several rows, to be worth the start of each loop.
+    width, rows = _row_length(runs_in_cache), 1
+    if not (plan.is_small or is_long((plan.cost.lexicons,))):
+        rows = max(1, min(MOST_ROWS // plan.game.pairs_at_once, runs_in_cache // width))
     played = rows * width * math.ceil(settings * math.ceil(runs / width) / rows)
-    if (played - settings * runs) * plan.work_per_run <= SPARE_SECONDS * WORK_PER_SECOND:
-        return filling_a_call(rows, width)
-    fitted = whole_vectors(runs, width)
+    if (played - settings * runs) * plan.work_per_run <= PADDING_SECONDS * WORK_PER_SECOND:
+        return _filling_a_call(plan, rows, width)
+
+    # Rows that fit the job's runs, and as many more of them as they are shorter.
+    fitted = _whole_vectors(runs, width)
     most_rows = rows * width // fitted if rows > 1 else 1
-    return filling_a_call(_even_share(settings * math.ceil(runs / fitted), most_rows), fitted)
+    return _filling_a_call(plan, _even_share(settings * math.ceil(runs / fitted), most_rows), fitted)
 
 
-def _row_length(room: int) -> int:
-    """What the cache has room for, but matrix products need a few dozen to be worth their packing."""
-    return min(ROW, max(2 * LANES, room // LANES * LANES))
+def _filling_a_call(plan: Plan, rows: int, runs: int, pairs: int = 0) -> CallShape:
+    most_runs = min(CALL_SECONDS * WORK_PER_SECOND / plan.work_per_run, CALL_TRIALS / plan.output_per_run)
+    return CallShape(max(1, int(most_runs / (rows * runs))), rows, runs, pairs)
+
+
+def _whole_vectors(count: int, most: int) -> int:
+    """The length of the fewest equal rows that hold `count`, rounded up to fill their last vector."""
+    share = _even_share(count, most)
+    return share if share < LANES else LANES * math.ceil(share / LANES)
+
+
+def _row_length(in_cache: int) -> int:
+    """At least two vectors, since a matrix product first copies its table, and fewer would not repay that."""
+    return min(ROW, max(2 * LANES, in_cache // LANES * LANES))
 
 
 def batch_multiple(plan: Plan) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from rsa_jax.game.script import Script
 from rsa_jax.game.state_table import count_states, most_states
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.inference.shared_lexicons import SharedLexicons
-from rsa_jax.runner.call_shapes import SPARE_SECONDS, batch_multiple, power_of_two_within
+from rsa_jax.runner.call_shapes import batch_multiple, power_of_two_within
 from rsa_jax.runner.checked_runs import choose_effort
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.effort import is_automatic
@@ -31,6 +32,8 @@ from rsa_jax.runner.user_functions import TracedFunction
 PAGE = 4096
 SHARD_TRIALS = 2**21
 SHARD_SECONDS = 8
+#: No short cut is worth compiling for less work than this, a tenth of a second's.
+SMALL_WORK = 0.1 * WORK_PER_SECOND
 MOST_STATE_FLOATS = 2**27
 MOST_TABLE_TRIALS, MOST_TABLE_OUTCOMES = 32, 256
 #: The work of a dyad's trial on a table, where updating one weight is 1.
@@ -141,20 +144,13 @@ class Job:
 
 
 def _plans_for(structure: Structure, numbers: Numbers) -> tuple[list[Plan], np.ndarray]:
-    """A small job takes no short cut that rests on a number, so that its kernel serves other values too."""
     plans, which = make_plans(structure, numbers)
-    work = structure.experiment.runs * sum(
-        plans[each].work_per_run * count for each, count in enumerate(np.bincount(which))
-    )
-    if (
-        structure.experiment.exact
-        or any(plan.effort for plan in plans)
-        or work > SPARE_SECONDS * WORK_PER_SECOND
-    ):
+    work = structure.experiment.runs * np.dot(np.bincount(which), [plan.work_per_run for plan in plans])
+    if work > SMALL_WORK or structure.experiment.exact or any(plan.effort for plan in plans):
         return plans, which
-    return make_plans(
-        structure, numbers, free=("discount", *(() if numbers["epsilon"].all() else ("epsilon",)))
-    )
+    # A small job takes no short cut that rests on a number, so that its kernel serves other values too.
+    plans, which = make_plans(structure, numbers, free=("discount", "epsilon", "lapse"))
+    return [replace(plan, is_small=True) for plan in plans], which
 
 
 def _table_pays(plan: Plan, runs: int) -> bool:
@@ -168,7 +164,7 @@ def _table_pays(plan: Plan, runs: int) -> bool:
     possible = (count_states(plan.game, plan.merging, each, responses=False) for each in range(trials))
     states = sum(min(runs, each**power) for each in possible)
     on_table = states * (STATE_WORK * lexicons + _state_floats(plan)) + runs * trials * LOOKUP_WORK
-    return 2 * (runs * trials * lexicons - on_table) > SPARE_SECONDS * WORK_PER_SECOND
+    return 2 * (runs * trials * lexicons - on_table) > SMALL_WORK
 
 
 def _most_table_runs(plan: Plan) -> int:

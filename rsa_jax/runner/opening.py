@@ -58,7 +58,7 @@ class Nodes(NamedTuple):
     images: Images
 
 
-def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | None:
+def finder_for(plan: Plan, params: Params, spread: Spread = map) -> "Finder | None":
     """None where a table would not serve."""
     structure, experiment, engine = plan.structure, plan.structure.experiment, plan.engine
     if not (engine and engine.uses_opening) or engine.theory.marginal or structure.outcomes > MOST_OUTCOMES:
@@ -74,7 +74,7 @@ def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | 
     model = engine.theory, structure.unpooled_sites, dyad, Pooling.NONE
     # The table only counts observations, for which the smallest bank will do.
     counting = Game(Reasoner(Bank(*model, 2)), structure.schedule, dyad, feedback=experiment.feedback)
-    finder = _Finder(
+    return Finder(
         counting=counting,
         game=replace(counting, agent=Reasoner(StreamedBank(*model, CHUNK_SIZE))),
         merging=plan.merging,
@@ -85,11 +85,10 @@ def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | 
         params=params,
         spread=spread,
     )
-    return _found_by(finder)
 
 
 @lru_cache(KEPT_OPENINGS)
-def _found_by(finder: "_Finder") -> Opening:
+def find_opening(finder: "Finder") -> Opening:
     nodes = _listed(finder.explore(StateTable(finder.counting, finder.params, finder.merging)))
     children = np.where(nodes.children < 0, UNLISTED, ROOT + nodes.children).astype(np.int32)
     opening = Opening(
@@ -100,7 +99,7 @@ def _found_by(finder: "_Finder") -> Opening:
 
 
 @dataclass(frozen=True)
-class _Finder:
+class Finder:
     """All that an opening depends on. No seed is among it."""
 
     counting: Game
@@ -120,6 +119,18 @@ class _Finder:
         table = self.symmetries.table
         of_words = (table.objects == np.arange(table.objects.shape[1])).all(axis=1)
         return Relabellings(*(each[of_words] for each in table))
+
+    def blank(self) -> Opening:
+        """A table of the right shape that lists nothing."""
+        world = self.game.schedule.world
+        contexts, objects, utterances = len(world.contexts), len(world.objects), len(world.utterances)
+        moments = [(2, *world.shape), (2, *world.shape, *world.shape)] if self.with_moments else []
+        return Opening(
+            np.zeros((NODES, contexts, objects, utterances), np.float32),
+            np.zeros((NODES, contexts, utterances, objects), np.float32),
+            np.full((NODES, contexts, objects, utterances, objects), UNLISTED, np.int32),
+            *(np.zeros((NODES, *shape), np.float32) for shape in moments),
+        )
 
     def explore(self, table: StateTable) -> Iterator[Nodes]:
         """The common states before each trial and after the last, each numbered within its own trial."""

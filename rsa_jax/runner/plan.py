@@ -39,6 +39,8 @@ class Plan:
     #: The share of its engine's samples that is in use.
     sample_share: float = 1.0
     lapses: bool = False
+    #: Whether the job is so small that compiling is nearly all of its time.
+    is_small: bool = False
 
     @property
     def engine(self) -> Engine | None:

@@ -10,6 +10,7 @@ import rsa_jax
 from rsa_jax.game.compiling import cpu_options
 from rsa_jax.layout.axes import LONG_AXIS, padded_length
 from rsa_jax.layout.batch_last import map_batch_last
+from rsa_jax.runner import job
 from rsa_jax.runner.devices import Devices
 
 RUNS = 5
@@ -18,7 +19,7 @@ TABLE = jnp.asarray(RNG.normal(size=(3, 4, 256)), jnp.float32)
 
 
 def both_ways(function, items):
-    options = cpu_options(batch_last=True)
+    options = cpu_options(keeps_barriers=True)
     ours = jax.jit(lambda items: map_batch_last(function, items), compiler_options=options)(items)
     theirs = jax.jit(jax.vmap(function, out_axes=-1))(items)
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
@@ -64,6 +65,7 @@ def sums_and_products(x, i):
             jax.nn.logsumexp(x, 1),
             jnp.outer(x[0, 0], x[1, :, 0]),
             i @ i,
+            jnp.log(x[:, :, :3]).max(0),
             x.astype(int).max(2),
             (x[0] > 0) @ (x[1] > 0).T,
         ),
@@ -149,6 +151,40 @@ def test_an_accelerators_calls_play_the_same_runs(keys, monkeypatch):
 
     monkeypatch.setattr(Devices, "__init__", as_if_accelerated)
     assert (trials() == on_a_cpu).all(axis=1).mean() > 0.999
+
+
+def own_utility(view, target, params):
+    chances = view.expect(lambda tables: tables.imagined)
+    return view.alpha * jnp.log(chances[:, target] / jnp.sort(chances, axis=1)[:, -1] + 0.01) - view.cost
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {
+            "agents": 5,
+            "topology": "mixing",
+            "episodes": 6,
+            "turnover": 0.3,
+            "repair_above": 0.8,
+            "alpha": 1000,
+        },
+        {
+            "agents": 4,
+            "words": 6,
+            "discount": 1,
+            "kinds": {"learners": {"agents": 1, "agent": "reinforcement"}},
+        },
+        {"utility": own_utility, "post_test": True, "feedback": False, "learn_from": "utterance"},
+    ],
+)
+def test_a_large_jobs_kernel_plays_the_runs_that_a_small_ones_does(keys, monkeypatch):
+    experiment = rsa_jax.load("chai-reduction", blocks=2, runs=150, **keys)
+    small = rsa_jax.simulate(experiment).trials
+    monkeypatch.setattr(job, "SMALL_WORK", 0)
+    large = rsa_jax.simulate(experiment).trials
+    is_same = (small[["utterance", "response"]] == large[["utterance", "response"]]).all(axis=1)
+    assert is_same.groupby(small["run"]).all().mean() > 0.98
 
 
 def test_padding_wastes_little():

@@ -96,14 +96,16 @@ SHORT_CUTS = [
 
 
 @pytest.mark.parametrize(("seed", "changes"), [*((seed, {}) for seed in range(8)), *enumerate(CROWDS)])
-def test_simulated_choices_have_the_oracles_chances(seed, changes):
+def test_simulated_choices_have_the_oracles_chances(seed, changes, monkeypatch):
+    if seed % 2:  # A large job takes other kernels.
+        monkeypatch.setattr(job, "SMALL_WORK", 0)
     experiment = rsa_jax.load(random_model(seed), **changes)
     check_against(Oracle(experiment), experiment, seed)
 
 
 @pytest.mark.parametrize(("seed", "changes"), list(enumerate(SHORT_CUTS)))
 def test_short_cuts_give_the_oracles_chances(seed, changes, monkeypatch):
-    monkeypatch.setattr(job, "SPARE_SECONDS", 0)
+    monkeypatch.setattr(job, "SMALL_WORK", 0)
     experiment = rsa_jax.load(random_model(seed), **changes)
     check_against(Oracle(experiment), experiment, seed)
 

@@ -69,7 +69,7 @@ def test_other_numbers_seeds_and_runs_compile_nothing(caplog):
     others = [
         {"runs": 3, "seed": 9},
         {"runs": 4321, "alpha": 3.5},
-        {"discount": 0.9, "epsilon": 0.05, "bias": 0},
+        {"discount": 0.9, "epsilon": 0.05, "bias": 0, "lapse": 0.1},
     ]
     with jax.log_compiles():
         sizes = compiled.cache_info().misses, len(caplog.records)
