@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,21 +68,6 @@ def play_runs(
 
     calls = min(len(batches), devices.lanes * math.ceil(len(batches) / (shape.batches * devices.lanes)))
     return jax.tree.map(join, *devices.map(call, np.array_split(batches, calls), progress, plan.float64))
-
-
-def compile_ahead(
-    plan: Plan,
-    numbers: Numbers,
-    script: Script,
-    runs: range,
-    shape: CallShape,
-    devices: Devices,
-    opening: Opening,
-) -> None:
-    """Compile what `play_runs` will need for these arguments, or for others of their shapes."""
-    kernel: Any = _kernel(plan, shape, devices)
-    arguments = _arguments(plan, numbers, script, runs, shape, np.zeros((1, shape.rows), int))
-    devices.map(lambda _: bool(kernel.lower(*arguments, opening).compile()), [None], float64=plan.float64)
 
 
 def _arguments(

@@ -6,7 +6,6 @@ a hundred runs show a shift in the expected curves that thousands of free ones w
 
 import math
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from weakref import WeakKeyDictionary
@@ -18,11 +17,11 @@ from jaxtyping import Bool, Float, PyTree
 from rsa_jax.game.opening import Opening
 from rsa_jax.game.run import Run
 from rsa_jax.game.script import OPEN
-from rsa_jax.runner.batches import compile_ahead, play_runs
+from rsa_jax.runner.batches import play_runs
 from rsa_jax.runner.call_shapes import batch_multiple, call_shape, power_of_two_within
 from rsa_jax.runner.devices import Devices, in_float32
 from rsa_jax.runner.effort import Checked, check_effort, is_automatic
-from rsa_jax.runner.opening import Finder, find_opening, finder_for
+from rsa_jax.runner.opening import find_opening
 from rsa_jax.runner.plan import Numbers, Plan
 from rsa_jax.runner.structure import Structure
 
@@ -50,7 +49,6 @@ class SettingRuns:
     devices: Devices
     with_opening: bool
     _first: Run | None = None
-    _opening: Opening | None = None
 
     def first(self, count: int) -> Run:
         """At least this many runs."""
@@ -93,20 +91,15 @@ class SettingRuns:
         trials = script.trials._replace(utterance=utterance, response=response, repairs=repairs)
         script = script._replace(trials=trials)
         calls = call_shape(self.plan, 1, self.width, self.devices)
-        given = self.plan, self.numbers, script, runs, calls, self.devices
-        if self._finder is None:
-            return play_runs(*given, None, progress)
-        if self._opening is None:
-            # Compiling needs only the table's shape, and so can take another core while that is worked out.
-            with ThreadPoolExecutor(1) as thread, in_float32(jax.local_devices()[0]):
-                thread.submit(compile_ahead, *given, self._finder.blank())
-                self._opening = find_opening(self._finder)
-        return play_runs(*given, self._opening, progress)
+        return play_runs(self.plan, self.numbers, script, runs, calls, self.devices, self._opening, progress)
 
     @cached_property
-    def _finder(self) -> Finder | None:
+    def _opening(self) -> Opening | None:
+        if not self.with_opening:
+            return None
         params = {name: values[0].astype(np.float32) for name, values in self.numbers.items()}
-        return finder_for(self.plan, params, self.devices.map) if self.with_opening else None
+        with in_float32(jax.local_devices()[0]):
+            return find_opening(self.plan, params, self.devices.map)
 
 
 @dataclass

@@ -58,7 +58,7 @@ class Nodes(NamedTuple):
     images: Images
 
 
-def finder_for(plan: Plan, params: Params, spread: Spread = map) -> "Finder | None":
+def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | None:
     """None where a table would not serve."""
     structure, experiment, engine = plan.structure, plan.structure.experiment, plan.engine
     if not (engine and engine.uses_opening) or engine.theory.marginal or structure.outcomes > MOST_OUTCOMES:
@@ -74,7 +74,7 @@ def finder_for(plan: Plan, params: Params, spread: Spread = map) -> "Finder | No
     model = engine.theory, structure.unpooled_sites, dyad, Pooling.NONE
     # The table only counts observations, for which the smallest bank will do.
     counting = Game(Reasoner(Bank(*model, 2)), structure.schedule, dyad, feedback=experiment.feedback)
-    return Finder(
+    finder = _Finder(
         counting=counting,
         game=replace(counting, agent=Reasoner(StreamedBank(*model, CHUNK_SIZE))),
         merging=plan.merging,
@@ -85,10 +85,11 @@ def finder_for(plan: Plan, params: Params, spread: Spread = map) -> "Finder | No
         params=params,
         spread=spread,
     )
+    return _found_by(finder)
 
 
 @lru_cache(KEPT_OPENINGS)
-def find_opening(finder: "Finder") -> Opening:
+def _found_by(finder: "_Finder") -> Opening:
     nodes = _listed(finder.explore(StateTable(finder.counting, finder.params, finder.merging)))
     children = np.where(nodes.children < 0, UNLISTED, ROOT + nodes.children).astype(np.int32)
     opening = Opening(
@@ -99,7 +100,7 @@ def find_opening(finder: "Finder") -> Opening:
 
 
 @dataclass(frozen=True)
-class Finder:
+class _Finder:
     """All that an opening depends on. No seed is among it."""
 
     counting: Game
@@ -119,18 +120,6 @@ class Finder:
         table = self.symmetries.table
         of_words = (table.objects == np.arange(table.objects.shape[1])).all(axis=1)
         return Relabellings(*(each[of_words] for each in table))
-
-    def blank(self) -> Opening:
-        """A table of the right shape that lists nothing."""
-        world = self.game.schedule.world
-        contexts, objects, utterances = len(world.contexts), len(world.objects), len(world.utterances)
-        moments = [(2, *world.shape), (2, *world.shape, *world.shape)] if self.with_moments else []
-        return Opening(
-            np.zeros((NODES, contexts, objects, utterances), np.float32),
-            np.zeros((NODES, contexts, utterances, objects), np.float32),
-            np.full((NODES, contexts, objects, utterances, objects), UNLISTED, np.int32),
-            *(np.zeros((NODES, *shape), np.float32) for shape in moments),
-        )
 
     def explore(self, table: StateTable) -> Iterator[Nodes]:
         """The common states before each trial and after the last, each numbered within its own trial."""

@@ -18,7 +18,7 @@ from rsa_jax.inference.linear_algebra import inverse, shortfall
 from rsa_jax.runner import checked_runs, job
 from rsa_jax.runner.effort import check_effort
 from rsa_jax.runner.job import Job
-from rsa_jax.runner.opening import find_opening, finder_for
+from rsa_jax.runner.opening import find_opening
 
 #: Dyads whose speakers stand near ties. Costs of their own rule out a shared bank, but not a short test.
 NOISY = rsa_jax.load(
@@ -98,7 +98,7 @@ def test_a_shift_persists_as_far_as_the_runs_own_lengths_do():
 def test_the_opening_against_importance_sampling():
     keys = {"alpha": 5, "cost_weight": 2}
     plan = plan_of(**keys)
-    opening = find_opening(finder_for(plan, plan.structure.params))
+    opening = find_opening(plan, plan.structure.params)
     scores = np.random.default_rng(0).normal(size=(4, 2, 2_000_000))
     speaker, listener = map(
         np.array, particle_filter.tables(0.1 * particle_filter.LEANS + 3**0.5 * scores, keys)
@@ -122,7 +122,7 @@ def test_the_opening_against_importance_sampling():
 
 def test_the_opening_favours_no_word():
     plan = plan_of(cost_weight=15)
-    opening = find_opening(finder_for(plan, plan.structure.params))
+    opening = find_opening(plan, plan.structure.params)
     first = opening.speaking[ROOT, 0, 0]
     assert first[0] == first[1] > 0.01
     for response, target in itertools.product(range(2), repeat=2):
