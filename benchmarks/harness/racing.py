@@ -66,7 +66,8 @@ def spot_checks(workload: Workload, plan_of: dict[str, Plan], peers: list[Peer])
     for name, values in workload.grid.items():
         usable = [value for value in values if value <= SPOT_LIMIT]
         corners[name] = sorted({min(usable), max(usable)})
-    spots = replace(workload, grid=corners, runs=SPOT_RUNS)
+    spots = replace(workload, grid=corners)
+    spots = replace(spots, runs=min(SPOT_RUNS, workload.runs * len(workload.settings) // len(spots.settings)))
     summary = spots.summary()
     for peer in peers:
         agreement.check(peer.name, summary, peer.curves(plan_of[peer.name], spots.job), spots.runs)

@@ -6,6 +6,9 @@ from peers.beliefs import Columns, Pooled, Products, Rows
 from peers.filtering import PARTICLES, Filter
 from peers.model import Model, Numbers
 
+#: With more, a sweep is quicker as rows, one setting at a time.
+FEW_LEXICONS = 32
+
 
 class Job(NamedTuple):
     model: Model
@@ -38,12 +41,13 @@ def plans(job: Job, sizes: list[int]) -> list[Plan]:
         belief: type = Filter
     elif job.model.prior == "hierarchical":
         belief = Pooled
-    elif job.settings > 1:
+    elif job.settings > 1 and lexicons <= FEW_LEXICONS:
         belief = Columns
     else:
-        belief = Products if job.numbers["discount"].item() == 1 else Rows
+        belief = Products if (job.numbers["discount"] == 1).all() else Rows
     found = []
     for size in sizes:
         runs = min(job.runs, 2 ** max(0 if sampled else 3, (size // lexicons).bit_length() - 1))
-        found.append(Plan(belief, min(job.settings, max(1, size // (lexicons * runs))), runs))
+        settings = 1 if belief in (Rows, Products) else min(job.settings, max(1, size // (lexicons * runs)))
+        found.append(Plan(belief, settings, runs))
     return list(dict.fromkeys(found))
