@@ -20,6 +20,7 @@ from rsa_jax.game.opening import Opening
 from rsa_jax.game.run import Run, play_run, shared_by_everyone
 from rsa_jax.game.script import Script
 from rsa_jax.inference.engine import Precomputed, Sharing
+from rsa_jax.layout.axes import is_long
 from rsa_jax.layout.batch_last import map_batch_last
 from rsa_jax.model.meanings import Params
 from rsa_jax.runner.call_shapes import CallShape, runs_per_bank
@@ -99,7 +100,9 @@ def _arguments(
 
 def _kernel(plan: Plan, shape: CallShape, devices: Devices) -> Callable[..., Run]:
     # A small job, or a sampled engine with its long arrays, would gain less than it took longer to compile.
-    if devices.accelerated or plan.effort or plan.is_small:
+    # A lone run with few pairs and few lexicons has nothing to fill the lanes with.
+    is_narrow = shape.rows * shape.runs == 1 and not shape.pairs and not is_long((plan.cost.lexicons,))
+    if devices.accelerated or plan.effort or plan.is_small or is_narrow:
         return compiled(_play, plan.game, _map_batch_first)
     game = plan.multiplying_game
     if shape.pairs:
