@@ -1,6 +1,7 @@
 """Batching whole runs from outside: the kernel that plays many, and the calls that feed it."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,9 @@ from rsa_jax.model.meanings import Params
 from rsa_jax.runner.call_shapes import CallShape, runs_per_bank
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.plan import Numbers, Plan
+
+#: Two shards that start together would otherwise each make, and compile, a kernel of their own.
+_finding_a_kernel = threading.Lock()
 
 
 class Batches(NamedTuple):
@@ -53,7 +57,8 @@ def play_runs(
     """Every setting's runs, as arrays whose last two axes are setting and run."""
     count, rows_per_setting = len(numbers["alpha"]), math.ceil(len(runs) / shape.runs)
     batches = _padded_range(count * rows_per_setting, shape.rows).reshape(-1, shape.rows)
-    kernel = _kernel(plan, shape, devices)
+    with _finding_a_kernel:
+        kernel = _kernel(plan, shape, devices)
 
     def call(own: Int[np.ndarray, "batch row"]) -> Run:
         played = kernel(*_arguments(plan, numbers, script, runs, shape, own), opening)

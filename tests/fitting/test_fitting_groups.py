@@ -34,13 +34,13 @@ def test_a_group_that_cannot_identify_a_parameter_says_so():
 @pytest.fixture(scope="module")
 def hierarchy():
     game = rsa_jax.load("chai-arbitrariness", alpha=3, blocks=30)
-    varied = rsa_jax.simulate(rsa_jax.load(game, vary={"alpha": {"lognormal": [3, 0.5]}}), runs=160)
+    varied = rsa_jax.simulate(rsa_jax.load(game, vary={"alpha": {"lognormal": [3, 0.5]}}), runs=400)
     return rsa_jax.fit(game, varied, "alpha", by="player", method="hierarchical")
 
 
 def test_the_spread_between_players_is_recovered(hierarchy):
     rows = hierarchy.estimates.set_index("parameter")
-    assert hierarchy.converged and len(hierarchy.groups) == 320
+    assert hierarchy.converged and len(hierarchy.groups) == 800
     assert pd.Series({"alpha": 3, "alpha_spread": 0.5}).between(rows["low"], rows["high"]).all()
     assert rows.loc["alpha_spread", "low"] > 0.25 and rows.loc["alpha_spread", "high"] < 1
     assert rsa_jax.load(hierarchy.experiment).vary
