@@ -21,6 +21,9 @@ from rsa_jax.model.logspace import LOG_ZERO, dot
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Index, Tables
 
+#: One chunk fits a core's cache, but it takes this many to keep an accelerator busy.
+ACCELERATOR_CHUNKS = 64
+
 
 class Chunks(NamedTuple):
     """Which chunks of the endless bank to use. They are traced, so any number takes the same kernel."""
@@ -61,23 +64,32 @@ class StreamedBank(Bank):
     ) -> Float[Array, "*value"]:
         """The weighted mean of some values over all the chunks."""
         assert memory.counts is not None
-        counts = memory.counts[0]
+        counts, end = memory.counts[0], chunks.first + chunks.length
+        at_once = 1 if jax.default_backend() == "cpu" else ACCELERATOR_CHUNKS
 
-        chunk = partial(_chunk, self, chunks.params)
+        def weighed(number: Array) -> tuple[Array, Array]:
+            own = _chunk(self, chunks.params, number)
+            log_weights = own.prior.features[-1] + self.evidence(own, counts)
+            return jnp.where(number < end, log_weights, LOG_ZERO), jnp.moveaxis(values_of(own), -1, 0)
 
-        def add(number: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def weighed_together(step: Array) -> tuple[Array, Array]:
+            first = chunks.first + step * at_once
+            if at_once == 1:
+                return weighed(first)
+            apart = jax.vmap(weighed)(first + jnp.arange(at_once))
+            return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), apart)
+
+        def add(step: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             """The sums are kept relative to the greatest weight so far."""
             sums, total, best = so_far
-            own = chunk(number)
-            log_weights = own.prior.features[-1] + self.evidence(own, counts)
+            log_weights, values = weighed_together(step)
             new_best = jnp.maximum(best, log_weights.max())
             weights, shrink = jnp.exp(log_weights - new_best), jnp.exp(best - new_best)
-            sums = shrink * sums + dot(weights, jnp.moveaxis(values_of(own), -1, 0))
-            return sums, shrink * total + weights.sum(), new_best
+            return shrink * sums + dot(weights, values), shrink * total + weights.sum(), new_best
 
-        shape = jax.eval_shape(lambda: values_of(chunk(chunks.first))).shape[:-1]
+        shape = jax.eval_shape(weighed, chunks.first)[1].shape[1:]
         start = jnp.zeros(shape), jnp.zeros(()), jnp.array(LOG_ZERO)
-        sums, total, _ = jax.lax.fori_loop(chunks.first, chunks.first + chunks.length, add, start)
+        sums, total, _ = jax.lax.fori_loop(0, -(-chunks.length // at_once), add, start)
         return sums / total
 
 
