@@ -13,8 +13,8 @@ ROOT = Path(__file__).resolve().parent
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 INSTALLED = ROOT / ".venv" / "installed.toml"
 
-if sys.version_info < (3, 11):  # noqa: UP036
-    sys.exit("rsa_jax needs Python 3.11 or later")
+if sys.version_info < (3, 15):  # noqa: UP036
+    sys.exit("rsa_jax needs Python 3.15 or later")
 if len(sys.argv) < 2:
     sys.exit(__doc__)
 project = (ROOT / "pyproject.toml").read_bytes()

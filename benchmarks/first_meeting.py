@@ -44,7 +44,7 @@ def expectations(p: Numbers, counts: np.ndarray, lexicons_each: int, key: jax.Ar
 
 
 def play(p: Numbers, pairs: int, lexicons_each: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each agent's faded counts by role, utterance and object; and each pair's length and accuracy by block."""
+    """Agents' faded counts by role, utterance and object; and each pair's length and accuracy by block."""
     counts, every, trials = np.zeros((pairs, 2, 2, 6, 2), np.float32), np.arange(pairs), []
     random = np.random.default_rng(1)
     for trial in range(TRIALS):

@@ -1,4 +1,4 @@
-"""`community` after its first episode, by a particle filter for each agent. It shares no code with the package.
+"""`community` after its first episode, by a filter for each agent. It shares no code with the package.
 
 A particle is the sum of past partners' lexicons. The upper levels are integrated out, since
 drawing them only once leaves a few distinct values after a surprising episode.
@@ -45,7 +45,9 @@ def expected(values: jax.Array, agent: Particles) -> jax.Array:
     return (values * jax.nn.softmax(agent.evidence + agent.correction)).sum(axis=-1)
 
 
-def stranger(p: Numbers, total: jax.Array, met: jax.Array, key: jax.Array, in_group: bool = True) -> jax.Array:
+def stranger(
+    p: Numbers, total: jax.Array, met: jax.Array, key: jax.Array, in_group: bool = True
+) -> jax.Array:
     """Draw a new partner's deviations from the prior mean, given the `total` of those `met` so far."""
     population, community, partner = (
         p[f"{level}_sd"] ** 2 for level in ("population", "community", "partner")

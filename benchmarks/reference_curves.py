@@ -2,8 +2,8 @@
 
     python benchmarks/reference_curves.py [--runs N] [--lexicons N...] [--out FILE] [ROW...]
 
-It takes minutes on a GPU. Each setting is played with several numbers of lexicons an agent, on the same random
-numbers, so that the rows of one setting show whether it has converged.
+It takes minutes on a GPU. Each setting is played with several numbers of lexicons an agent, on the same
+random numbers, so that the rows of one setting show whether it has converged.
 """
 
 import argparse
@@ -43,7 +43,12 @@ CHOSEN = [
 DRAWN = 24
 BIAS = 0.1
 MEANS = [
-    *(f"{name}_{episode}_{block}" for name in ("length", "accuracy") for episode in "123" for block in "1234"),
+    *(
+        f"{name}_{episode}_{block}"
+        for name in ("length", "accuracy")
+        for episode in "123"
+        for block in "1234"
+    ),
     "in_group_length",
     "out_group_length",
 ]

@@ -1,43 +1,49 @@
 """A batched JAX simulator of how linguistic conventions form."""
 
-import importlib
-from typing import Any
+lazy from importlib.metadata import version
 
+# The names are imported on first use, so that the command line starts fast and validation needs no JAX.
 from rsa_jax import forking  # noqa: F401  (It must be loaded before any fork.)
+lazy from rsa_jax.corpora.analysis import analyze
+lazy from rsa_jax.errors import ComputeError, InputError
+lazy from rsa_jax.experiment.loading import load, presets
+lazy from rsa_jax.experiment.schema import Experiment
+lazy from rsa_jax.fitting.comparison import compare
+lazy from rsa_jax.fitting.estimation import fit, log_likelihoods, replay
+lazy from rsa_jax.fitting.model import Model
+lazy from rsa_jax.game.run import play_run
+lazy from rsa_jax.inference.weights import update
+lazy from rsa_jax.model.recursion import rsa
+lazy from rsa_jax.results.predicting import predict
+lazy from rsa_jax.results.result import Result, open_result
+lazy from rsa_jax.results.running import simulate, sweep
+lazy from rsa_jax.runner.job import assemble
 
-# Imported on first use, so that the command line starts fast and validation needs no JAX.
-_HOMES = {
-    "load": "experiment.loading",
-    "presets": "experiment.loading",
-    "Experiment": "experiment.schema",
-    "simulate": "results.running",
-    "sweep": "results.running",
-    "predict": "results.predicting",
-    "open_result": "results.result",
-    "Result": "results.result",
-    "rsa": "model.recursion",
-    "update": "inference.weights",
-    "play_run": "game.run",
-    "assemble": "runner.job",
-    "analyze": "corpora.analysis",
-    "fit": "fitting.estimation",
-    "replay": "fitting.estimation",
-    "log_likelihoods": "fitting.estimation",
-    "compare": "fitting.comparison",
-    "Model": "fitting.model",
-    "InputError": "errors",
-    "ComputeError": "errors",
-}
-__all__ = list(_HOMES)
+__all__ = [
+    "ComputeError",
+    "Experiment",
+    "InputError",
+    "Model",
+    "Result",
+    "analyze",
+    "assemble",
+    "compare",
+    "fit",
+    "load",
+    "log_likelihoods",
+    "open_result",
+    "play_run",
+    "predict",
+    "presets",
+    "replay",
+    "rsa",
+    "simulate",
+    "sweep",
+    "update",
+]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("rsa-jax")
-    if name not in _HOMES:
+def __getattr__(name: str) -> str:
+    if name != "__version__":
         raise AttributeError(f"module 'rsa_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"rsa_jax.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    return version("rsa-jax")

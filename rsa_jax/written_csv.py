@@ -80,7 +80,7 @@ def _to_arrow(column: pd.Series) -> pa.Array:
         return _to_arrow(column.cat.categories.to_series()).take(pa.array(codes, mask=codes < 0))
     try:
         values = pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+    except pa.ArrowInvalid, pa.ArrowTypeError, OverflowError:
         values = None
     if values is None or pa.types.is_nested(values.type):
         values = pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)

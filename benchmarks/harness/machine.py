@@ -12,7 +12,7 @@ from peers.tables import Recursion
 from rsa_jax.runner.devices import usable_cores
 
 PACKAGES = ("rsa-jax", "jax", "numpy", "numpyro", "memo-lang")
-NO_MEMO = "memo was skipped: it needs Python 3.12 and the `bench` extra"
+NO_MEMO = "memo was skipped: it needs the `bench` extra"
 
 
 def accelerated() -> bool:

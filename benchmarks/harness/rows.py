@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from harness.timing import Timing
-
-Size = TypeVar("Size")
 
 
 class Bench(NamedTuple):
@@ -45,25 +43,25 @@ class Row(NamedTuple):
     axis: str = ""
     size: float | None = None
 
-    def beside(self, peer: str, seconds: float, algorithm: str) -> "Row":
+    def beside(self, peer: str, seconds: float, algorithm: str) -> Row:
         assert self.seconds
         return self._replace(
             peer=peer, peer_seconds=seconds, ratio=seconds / self.seconds, algorithm=algorithm
         )
 
-    def aiming(self, goal: str, met: bool) -> "Row":
+    def aiming(self, goal: str, met: bool) -> Row:
         """With one more goal; the row meets its goals only if it meets them all."""
         return self._replace(
             goal="; ".join(filter(None, (self.goal, goal))), met=met and self.met is not False
         )
 
-    def within(self, seconds: float) -> "Row":
+    def within(self, seconds: float) -> Row:
         return self.aiming(f"{seconds:g} s", self.seconds is not None and self.seconds <= seconds)
 
-    def under(self, gigabytes: float) -> "Row":
+    def under(self, gigabytes: float) -> Row:
         return self.aiming(f"{gigabytes:g} GB", self.gigabytes is not None and self.gigabytes < gigabytes)
 
-    def faster(self, times: float) -> "Row":
+    def faster(self, times: float) -> Row:
         return self.aiming(f"{times:g} times", self.ratio is not None and self.ratio >= times)
 
 

@@ -19,7 +19,7 @@ class Workload:
     changes: dict[str, Any] = field(default_factory=dict)
     grid: dict[str, list[Any]] = field(default_factory=dict)
 
-    def but(self, **changes: Any) -> "Workload":
+    def but(self, **changes: Any) -> Workload:
         return replace(self, changes=self.changes | changes)
 
     @property

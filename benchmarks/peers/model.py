@@ -42,7 +42,7 @@ class Model:
     swap_roles: str
 
     @classmethod
-    def of(cls, experiment: Any) -> "Model":
+    def of(cls, experiment: Any) -> Model:
         return cls(**{field.name: getattr(experiment, field.name) for field in fields(cls)})
 
     @cached_property

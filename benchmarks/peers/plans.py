@@ -19,7 +19,7 @@ class Job(NamedTuple):
     def settings(self) -> int:
         return len(self.numbers["alpha"])
 
-    def part(self, settings: Any, runs: int) -> "Job":
+    def part(self, settings: Any, runs: int) -> Job:
         return Job(self.model, {name: values[settings] for name, values in self.numbers.items()}, runs)
 
 

@@ -1,4 +1,4 @@
-"""The RSA recursion in memo, `vmap`ped over lexicons, contexts and settings. It needs Python 3.12.
+"""The RSA recursion in memo, `vmap`ped over lexicons, contexts and settings.
 
 memo makes the tables once, and `with_jax` plays them, which is faster than a memo model of each trial.
 """

@@ -2,14 +2,15 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from rsa_jax.cli.options import FigureFormat, Format, Out, Overwrite, default_folder, layout
-
-if TYPE_CHECKING:
-    from rsa_jax.corpora.analysis import Analysis
+lazy from rsa_jax.corpora import analysis
+lazy from rsa_jax.corpora.analysis import Analysis
+lazy from rsa_jax.corpora.columns import ALIASES
+lazy from rsa_jax.results.summary import CONTRASTS
 
 SHOWN_ROWS = 48
 
@@ -67,9 +68,6 @@ def analyze(
     The options from --game on describe a file of messages, which needs columns for game, block, text,
     and trial or target. Columns with the usual names are found unasked, and '' turns one off.
     """
-    from rsa_jax.corpora import analysis
-    from rsa_jax.corpora.columns import ALIASES
-
     result = analysis.analyze(
         corpus,
         measures=measure or None,
@@ -94,9 +92,7 @@ def analyze(
     typer.echo(f"{_overview(result)}\n\nwritten to {folder}")
 
 
-def _overview(result: "Analysis") -> str:
-    from rsa_jax.results.summary import CONTRASTS
-
+def _overview(result: Analysis) -> str:
     summary = result.summary[~result.summary["measure"].isin(CONTRASTS)]
     keys = [name for name in summary if name not in ("measure", "mean", "se", "n")]
     means = summary.pivot(index=keys, columns="measure", values="mean")[summary["measure"].unique()]

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from rsa_jax.cli.options import Changes, Out, Overwrite, assignments, default_folder, load_changed
 from rsa_jax.cli.startup import starting
 from rsa_jax.errors import InputError, unknown
+lazy from rsa_jax.fitting.model import Model
 
 
 def compare(
@@ -32,8 +33,6 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Rank models by their likelihood on games that were held out from their fitting."""
-    from rsa_jax.fitting.model import Model
-
     if len(set(experiments)) < len(experiments):
         raise InputError("an experiment is named twice; copy it to a file of another name")
     names: dict[str, list[str]] = {each: [] for each in experiments}

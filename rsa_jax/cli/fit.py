@@ -23,6 +23,7 @@ from rsa_jax.cli.options import (
 )
 from rsa_jax.cli.startup import starting
 from rsa_jax.errors import ComputeError, InputError
+lazy from rsa_jax.fitting.model import Model
 
 COLUMNS = (
     "game",
@@ -90,8 +91,6 @@ def fit(
     The options from --game on name a file's columns. Those with the usual names are found unasked,
     and '' turns one off.
     """
-    from rsa_jax.fitting.model import Model
-
     loaded = load_changed(experiment, changes)
     bounds = {name: _range(name, each) for name, each in assignments("--range", ranges).items()}
     model = Model(loaded, ",".join(free), lapse=lapse, ranges=bounds)

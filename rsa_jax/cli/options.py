@@ -4,15 +4,15 @@ import itertools
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from rsa_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from rsa_jax.experiment.schema import Experiment
-    from rsa_jax.results.folder import OutputFolder
+lazy from rsa_jax.experiment.grid import with_grid
+lazy from rsa_jax.experiment.loading import load, parse_value
+lazy from rsa_jax.experiment.schema import Experiment
+lazy from rsa_jax.results.folder import OutputFolder
 
 
 class FigureFormat(StrEnum):
@@ -55,25 +55,21 @@ def assignments(option: str, texts: list[str] | None) -> dict[str, str]:
     return found
 
 
-def load_changed(source: str, changes: list[str] | None, **options: Any) -> "Experiment":
-    from rsa_jax.experiment.loading import load, parse_value
-
+def load_changed(source: str, changes: list[str] | None, **options: Any) -> Experiment:
     values = {name: parse_value(text) for name, text in assignments("--set", changes).items()}
     return load(source, **values | {name: value for name, value in options.items() if value is not None})
 
 
 def load_swept(
     source: str, changes: list[str] | None, grid: list[str] | None, grid_file: Path | None, **options: Any
-) -> "Experiment":
-    from rsa_jax.experiment.grid import with_grid
-
+) -> Experiment:
     loaded = with_grid(load_changed(source, changes, **options), assignments("--grid", grid), grid_file)
     for name in loaded.grid.keys() & assignments("--set", changes).keys():
         raise InputError(f"{name} is both set and swept")
     return loaded
 
 
-def default_folder(name: str, folder_at: Callable[[Path], "OutputFolder"]) -> "OutputFolder":
+def default_folder(name: str, folder_at: Callable[[Path], OutputFolder]) -> OutputFolder:
     """results/NAME, or the first of NAME-2, NAME-3, ... that the command may write to."""
     stem = "".join(each if each.isalnum() or each == "_" else "-" for each in name) or "experiment"
     for number in itertools.count(1):

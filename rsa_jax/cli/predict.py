@@ -20,6 +20,9 @@ from rsa_jax.cli.options import (
 )
 from rsa_jax.cli.startup import in_background, starting
 from rsa_jax.errors import OK, ComputeError
+lazy from rsa_jax.results.histories import name_of, read_history
+lazy from rsa_jax.results.predicting import answer, settings_to_predict
+lazy from rsa_jax.runner.question import Question
 
 
 def predict(
@@ -40,10 +43,6 @@ def predict(
     figure: Format = FigureFormat.png,
 ) -> None:
     """Print and draw the literal listener, the speaker and the listener, before play or after a history."""
-    from rsa_jax.results.histories import name_of, read_history
-    from rsa_jax.results.predicting import answer, settings_to_predict
-    from rsa_jax.runner.question import Question
-
     loaded = load_swept(experiment, changes, grid, grid_file)
     settings = settings_to_predict(loaded)
     with starting():

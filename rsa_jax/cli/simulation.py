@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -22,10 +22,12 @@ from rsa_jax.cli.options import (
 )
 from rsa_jax.cli.startup import starting
 from rsa_jax.errors import ComputeError, InputError
-
-if TYPE_CHECKING:
-    from rsa_jax.experiment.schema import Experiment
-    from rsa_jax.results.result import Result
+lazy from rsa_jax.cli.report import summary_text
+lazy from rsa_jax.experiment.loading import presets, to_toml
+lazy from rsa_jax.experiment.schema import Experiment
+lazy from rsa_jax.experiment.settings import expand
+lazy from rsa_jax.results.result import Result
+lazy from rsa_jax.results.summary_plots import check_beside_people
 
 Runs = Annotated[int | None, Option(help="Dyads or networks for each setting.")]
 Seed = Annotated[int | None, Option(help="Seed of the random numbers.")]
@@ -34,16 +36,12 @@ Exact = Annotated[bool, Option("--exact", help="Expected curves, with no samplin
 
 def list_presets() -> None:
     """List the presets."""
-    from rsa_jax.experiment.loading import presets
-
     for name, description in presets().items():
         print(f"{name:<21}{description}")
 
 
 def show(experiment: ExperimentName, changes: Changes = None) -> None:
     """Print an experiment's full TOML, to copy and edit."""
-    from rsa_jax.experiment.loading import to_toml
-
     print(to_toml(load_changed(experiment, changes)), end="")
 
 
@@ -87,7 +85,7 @@ def sweep(
 
 
 def _execute(
-    experiment: "Experiment",
+    experiment: Experiment,
     trials: bool,
     runs: bool,
     out: Path | None,
@@ -96,8 +94,6 @@ def _execute(
     figure: FigureFormat,
     people: Path | None,
 ) -> None:
-    from rsa_jax.experiment.settings import expand
-
     settings = expand(experiment)  # Refuses a bad grid before JAX is imported.
     with starting():
         from rsa_jax.results.result import summary_of_people
@@ -108,8 +104,6 @@ def _execute(
     job, saved = Job(experiment, settings), saved_tables(experiment, trials, runs)
     summary = None if people is None else summary_of_people(people, experiment)
     if summary is not None:
-        from rsa_jax.results.summary_plots import check_beside_people
-
         check_beside_people(summary, len(settings))
     folder_at = partial(job_folder, job, saved, overwrite=overwrite, figure=figure.value, people=summary)
     name = experiment.name + "-sweep" * bool(experiment.grid)
@@ -117,14 +111,12 @@ def _execute(
     _report(result_in(folder, job, saved, scheduler, None, summary))
 
 
-def _report(result: "Result") -> None:
+def _report(result: Result) -> None:
     print(result.title)
     status = result.diagnostics["status"]
     if result.experiment.grid:
         print(f"{(status == 'ok').sum():,} of {len(status):,} settings computed")
     else:
-        from rsa_jax.cli.report import summary_text
-
         print(f"\n{summary_text(result.summary)}\n")
     _report_numerical_error(result)
     if result.reused:
@@ -138,7 +130,7 @@ def _report(result: "Result") -> None:
         )
 
 
-def _report_numerical_error(result: "Result") -> None:
+def _report_numerical_error(result: Result) -> None:
     """Say so where more runs would not make the curves more exact."""
     diagnostics = result.diagnostics
     errors = diagnostics["numerical_error"][diagnostics["status"] == "ok"]

@@ -11,9 +11,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+lazy from concurrent.futures import ProcessPoolExecutor
+lazy from multiprocessing import get_context
 
-Answer = TypeVar("Answer")
+lazy from platformdirs import user_cache_dir
 
 
 @contextmanager
@@ -31,13 +33,10 @@ def starting() -> Iterator[None]:
         atexit.register(gc.freeze)
 
 
-def in_background(work: Callable[[], Answer], wanted: bool = True) -> Callable[[], Answer]:
+def in_background[Answer](work: Callable[[], Answer], wanted: bool = True) -> Callable[[], Answer]:
     """Gives the function that returns `work`'s answer. Where a fork is safe, another core starts on it."""
     if not wanted or sys.platform != "linux" or "jax" in sys.modules or threading.active_count() > 1:
         return work
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
     pool = ProcessPoolExecutor(1, get_context("fork"), initializer=gc.enable)
     answer = pool.submit(work)
     pool.shutdown(wait=False)
@@ -46,8 +45,6 @@ def in_background(work: Callable[[], Answer], wanted: bool = True) -> Callable[[
 
 def _keep_compiled_kernels() -> None:
     """They go in the user's cache folder. A cache that fails only costs a compilation."""
-    from platformdirs import user_cache_dir
-
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("rsa_jax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
     warnings.filterwarnings("ignore", message="Error writing persistent compilation cache")

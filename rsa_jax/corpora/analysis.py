@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from rsa_jax import limits
 from rsa_jax.corpora import tagging
@@ -36,9 +37,7 @@ from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.notebook import as_html
 from rsa_jax.results.result import Result
 from rsa_jax.results.summary import summarize, swept_columns
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from rsa_jax.results.summary_plots import NOT_AS_CURVES, plot_summary, plot_sweep
 
 DEFAULT_PERMUTATIONS = 200
 DEFAULT_MEASURES = ("overlap", "alignment")
@@ -70,10 +69,8 @@ class Analysis:
     def _repr_html_(self) -> str:
         return as_html(self.name, {"": self.summary})
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """A panel per measure of the summary, except those that a simulation's figure leaves out."""
-        from rsa_jax.results.summary_plots import NOT_AS_CURVES, plot_summary, plot_sweep
-
         summary = self.summary[~self.summary["measure"].isin(NOT_AS_CURVES)]
         by = swept_columns(summary)
         if len(by) > 2 and not self.corpus.result:

@@ -11,7 +11,7 @@ from rsa_jax.errors import InputError
 from rsa_jax.results.result import Result
 from rsa_jax.text import SPREADSHEET_ERRORS
 
-TRIAL_COLUMNS = (
+TRIAL_COLUMNS: tuple[str, ...] = (
     "run",
     "episode",
     "block",
@@ -27,7 +27,9 @@ TRIAL_COLUMNS = (
     "listener_messages",
 )
 #: When the players arrived and left, in a population that changes.
-STAYS = tuple(f"{role}_{end}_episode" for role in ("speaker", "listener") for end in ("first", "last"))
+STAYS: tuple[str, ...] = tuple(
+    f"{role}_{end}_episode" for role in ("speaker", "listener") for end in ("first", "last")
+)
 #: The further columns of a table of trials that measures read where they are present.
 OPTIONAL_COLUMNS = (
     "context",

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -18,7 +17,7 @@ from rsa_jax.results.result import Result, open_result
 from rsa_jax.results.stored import is_simulation, read_part, read_trials
 from rsa_jax.tabular import as_text_table, read_table
 
-Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Result
+type Source = str | PathLike[str] | pd.DataFrame | Result
 
 
 def read_corpus(

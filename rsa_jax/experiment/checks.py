@@ -209,8 +209,8 @@ def _check_parameters(experiment: Experiment) -> None:
         if name in Experiment.model_fields and name not in NEWER_KEYS:
             raise InputError(f"parameters.{name} is a built-in key; set it above [parameters]")
         try:
-            numeric = np.isfinite(np.array(value, dtype=float)).all()
-        except (TypeError, ValueError):
+            numeric = bool(np.isfinite(np.array(value, dtype=float)).all())
+        except TypeError, ValueError:
             numeric = False
         if not numeric:
             raise InputError(f"parameters.{name} must be a finite number or a rectangular array of them")

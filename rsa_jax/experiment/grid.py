@@ -17,6 +17,7 @@ from rsa_jax.experiment.loading import (
 )
 from rsa_jax.experiment.schema import Experiment, is_code
 from rsa_jax.experiment.settings import expand, row_count, sweepable
+lazy from rsa_jax.tabular import parse_numbers, read_table
 
 
 class Range(NamedTuple):
@@ -30,7 +31,8 @@ def parse_axis(text: str) -> list[Any]:
     """`1,5,10`, `START:STOP:COUNT` or `START:STOP:COUNT:log`."""
     steps = _parse_range(text)
     if steps is not None:
-        spaced = (np.geomspace if steps.log else np.linspace)(steps.start, steps.stop, steps.size)
+        limits = steps.start, steps.stop, steps.size
+        spaced = np.geomspace(*limits) if steps.log else np.linspace(*limits)
         return [float(f"{value:.12g}") for value in spaced]
     if not text.lstrip().startswith("["):
         return [parse_value(part) for part in text.split(",")]
@@ -143,8 +145,6 @@ def _axis(name: str, values: Any) -> tuple[Any, ...]:
 
 
 def _read_rows(path: Path, experiment: Experiment) -> tuple[dict[str, list[Any]], list[str]]:
-    from rsa_jax.tabular import parse_numbers, read_table
-
     table = read_table(path, expected=sweepable(experiment))
     if table.empty:
         raise InputError(f"{path} has no settings")

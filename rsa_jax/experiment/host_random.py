@@ -16,10 +16,10 @@ class Streams(NamedTuple):
     states: UInt64[np.ndarray, "*stream"]
 
     @classmethod
-    def of_seed(cls, seed: int) -> "Streams":
+    def of_seed(cls, seed: int) -> Streams:
         return cls(scrambled(np.array([seed], np.uint64)))
 
-    def at(self, *place: ArrayLike) -> "Streams":
+    def at(self, *place: ArrayLike) -> Streams:
         """Further streams, named by whole numbers or arrays of them, which broadcast against these."""
         states = self.states
         for part in place:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.text import NUMBER, ROW_NAME_HEADER, parse_number, plain_id, read_text, shown
+lazy from rsa_jax.rows import is_workbook
+lazy from rsa_jax.tabular import read_rows
 
 #: Headings that mark a column of names, even if those names are numerals.
 ROW_HEADINGS = re.compile(r"(word|utterance|message|sense|name|term)s?(\W.*)?", re.IGNORECASE)
@@ -26,7 +28,7 @@ class MeaningTable(NamedTuple):
     objects: list[str] | None
     values: list[list[float]]
 
-    def transposed(self) -> "MeaningTable":
+    def transposed(self) -> MeaningTable:
         columns = [list(column) for column in zip(*self.values, strict=True)]
         return MeaningTable(self.source, self.objects, self.rows, columns)
 
@@ -41,9 +43,6 @@ def read_meanings(source: Any, key: str, folder: Path, known_names: Iterable[str
     """The table that an experiment's `key` gives. `known_names` settle what is a heading."""
     name, delimiter, known = key, ",", set(known_names)
     if isinstance(source, str | Path):
-        from rsa_jax.rows import is_workbook
-        from rsa_jax.tabular import read_rows
-
         name = str(folder / source)
         if not is_workbook(name) and re.match(r'"[^"\n]*" +"', read_text(name)):
             raise InputError(f"{name} has spaces between its cells; {SEPARATE}")

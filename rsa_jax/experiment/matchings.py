@@ -30,8 +30,8 @@ def by_community(
     row, group = np.arange(rows)[:, None], np.where(present, membership, communities)
     # Each community's members stand in a queue, in random order, and the absent stand last.
     queue = np.argsort(group + streams.at(0).uniforms(agents), axis=1)
-    free = np.bincount((row * (communities + 1) + group).ravel(), minlength=rows * (communities + 1))
-    free = free.reshape(rows, -1)
+    groups = (row * (communities + 1) + group).ravel()
+    free = np.bincount(groups, minlength=rows * (communities + 1)).reshape(rows, -1)
     starts, partners = np.cumsum(free, axis=1) - free, np.full(present.shape, NO_ONE)
     free[:, -1] = 0
 

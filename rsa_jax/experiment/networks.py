@@ -15,6 +15,8 @@ from rsa_jax.experiment.agent_names import (
     weighted,
 )
 from rsa_jax.text import MISSING, shown
+lazy from rsa_jax.experiment.designs import read_design
+lazy from rsa_jax.experiment.edge_lists import read_edges
 
 ROLES = ("speaker", "listener")
 
@@ -68,8 +70,6 @@ def _located(source: Any, folder: Path) -> Any:
 
 def _edges(source: Any, folder: Path, listed: Collection[str]) -> list[Edge]:
     if _is_table(source):
-        from rsa_jax.experiment.edge_lists import read_edges
-
         return read_edges(_located(source, folder), listed)
     pairs = source.edges(data=True) if hasattr(source, "edges") else source
     if not isinstance(pairs, Iterable):
@@ -94,8 +94,6 @@ def _pair(edge: Any, listed: Collection[str]) -> Edge:
 def _design(source: Any, folder: Path, listed: Collection[str]) -> tuple[Any, list[str] | None]:
     """The rows, and where each came from. What is no list of rows is left for the schema to refuse."""
     if _is_table(source):
-        from rsa_jax.experiment.designs import read_design
-
         return read_design(_located(source, folder), listed)
     if not _are_mappings(source):
         return source, None

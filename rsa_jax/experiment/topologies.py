@@ -1,14 +1,13 @@
 """Topologies: who meets whom in each episode. To add one, subclass `Topology` and list it in `TOPOLOGIES`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
+lazy import networkx
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError, unknown
@@ -24,9 +23,7 @@ from rsa_jax.experiment.matchings import (
     by_community,
 )
 from rsa_jax.experiment.society import Society
-
-if TYPE_CHECKING:
-    from rsa_jax.experiment.schema import Experiment
+lazy from rsa_jax.experiment.schema import Experiment
 
 #: Pairs are drawn for about this many agents or edges at a time, which stay in the cache.
 CHUNK = 2**16
@@ -214,8 +211,6 @@ class SmallWorld(Graph):
     keys: tuple[str, ...] = ("degree", "rewire")
 
     def edges(self, experiment: Experiment, society: Society, seed: int) -> ArrayLike:
-        import networkx
-
         rewire = experiment.rewire if "rewire" in self.keys else 0.0
         return list(networkx.watts_strogatz_graph(len(society.agents), experiment.degree, rewire, seed).edges)
 
@@ -241,8 +236,6 @@ class RandomRegular(Graph):
     keys = ("degree",)
 
     def edges(self, experiment: Experiment, society: Society, seed: int) -> ArrayLike:
-        import networkx
-
         return list(networkx.random_regular_graph(experiment.degree, len(society.agents), seed).edges)
 
     def check(self, experiment: Experiment, society: Society) -> None:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from rsa_jax.experiment.loading import load
 from rsa_jax.experiment.schema import Experiment
@@ -13,9 +13,7 @@ from rsa_jax.fitting.result import estimates_text, fit_folder
 from rsa_jax.results import storage
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.notebook import as_html
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from rsa_jax.fitting.plots import plot_curve_fit
 
 HEADING = "The nearest setting; each interval spans the 95% region, out to the nearest rejected values"
 #: If the best curves are this many standard errors from the people's on average, the model misses them.
@@ -78,10 +76,8 @@ class CurveFit:
         ]
         return "\n".join(lines)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The people's curves beside the best setting's, and the region that fits as well."""
-        from rsa_jax.fitting.plots import plot_curve_fit
-
         return plot_curve_fit(self.curves, self.diagnostics, list(self.values), self.start.name)
 
     def save(self, path: str | Path, overwrite: bool = False, figure: str = "png") -> Path:

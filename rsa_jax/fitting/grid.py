@@ -31,7 +31,7 @@ def grid_settings(model: Model, grid: GridAxes) -> pd.DataFrame:
             axes[name] = np.unique(np.array(parse_axis(given) if isinstance(given, str) else given, float))
         except InputError:
             raise
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             axes[name] = np.array([])
         if not len(axes[name]) or not low <= axes[name][0] <= axes[name][-1] <= high:
             raise InputError(f"grid: {name} needs numbers from {low:.4g} to {high:.4g}, not {given!r}")

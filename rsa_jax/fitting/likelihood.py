@@ -25,7 +25,7 @@ from rsa_jax.game.kinds import with_reasoners
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.model.logspace import IMPOSSIBLE
 from rsa_jax.runner.devices import Devices
-from rsa_jax.runner.effort import STEP, Answer, Checked, check_effort, is_automatic, is_estimated
+from rsa_jax.runner.effort import STEP, Checked, check_effort, is_automatic, is_estimated
 from rsa_jax.runner.kinds import make_plans
 from rsa_jax.runner.plan import Numbers, Plan
 from rsa_jax.runner.preflight import try_user_code
@@ -79,7 +79,7 @@ class Likelihood:
         self.plan = self.plan_at(model.start)
         self.plan.check_time()
 
-    def with_effort(self, effort: int) -> "Likelihood":
+    def with_effort(self, effort: int) -> Likelihood:
         """The same likelihood, at this effort for the engine of its `plan`, and in proportion for others."""
         other = copy.copy(self)
         if self.plan.engine and self.plan.effort:
@@ -88,23 +88,23 @@ class Likelihood:
             other.plan = self.plan.with_effort(effort)
         return other
 
-    def with_engine(self, name: str, effort_factor: float) -> "Likelihood":
+    def with_engine(self, name: str, effort_factor: float) -> Likelihood:
         """The same likelihood under this engine, at this many times its starting effort."""
         other, experiment = copy.copy(self), self.structure.experiment
         other.structure, other.effort_factor = copy.copy(self.structure), effort_factor
         other.structure.experiment = experiment.model_copy(update={"inference": name})
         return other
 
-    def of_choices(self, scored: np.ndarray, most_games: int) -> "Likelihood":
+    def of_choices(self, scored: np.ndarray, most_games: int) -> Likelihood:
         """Of these choices alone, given all that came before. Groups with one `most_games` share a kernel."""
         other = copy.copy(self)
         other.scored, other._most_games = scored, most_games
         other.games = np.unique(self.game[scored.any(axis=1)])
         return other
 
-    def check_effort(
+    def check_effort[Answer](
         self,
-        compute: Callable[["Likelihood"], Answer],
+        compute: Callable[[Likelihood], Answer],
         error: Callable[[Answer, Answer], float],
         most_tries: int | None = EFFORTS_TO_TRY,
     ) -> Checked[Answer]:
@@ -121,8 +121,8 @@ class Likelihood:
             self.plan, answer, lambda fine, quarter: error(fine, answer_at(quarter.effort)), most_tries
         )
 
-    def within_tolerance(
-        self, compute: Callable[["Likelihood"], Answer], total_of: Callable[[Answer], float]
+    def within_tolerance[Answer](
+        self, compute: Callable[[Likelihood], Answer], total_of: Callable[[Answer], float]
     ) -> Answer:
         """The answer at an effort whose noise moves a trial's log likelihood by less than the tolerance."""
         if not is_automatic(self.plan):
@@ -231,7 +231,7 @@ class Likelihood:
 
     def require_chances(self, scores: TrialScores) -> None:
         """Name the first observation that the model cannot have produced, or on which it fails."""
-        records, log_chances = self.encoded.records, scores.forecast.log_chances
+        records, log_chances = self.encoded.records, np.asarray(scores.forecast.log_chances)
         failed = np.isnan(log_chances).any(axis=1)
         if failed.any():
             raise ComputeError(str(records.blame(records.rows.index[failed][0], "the model gives NaN here")))

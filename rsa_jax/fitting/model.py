@@ -105,7 +105,7 @@ class Model:
         least, most = self.limits(name)
         try:
             low, high = map(float, self.ranges.get(name, (least, most)))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"the range of {name} must be two numbers, low and high") from None
         if not least <= low < high <= most:
             raise InputError(f"the range of {name} must rise, and lie within {least:.4g} to {most:.4g}")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -16,7 +15,7 @@ from rsa_jax.results.stored import read_trials
 from rsa_jax.tabular import as_text_table, read_table, require_columns
 from rsa_jax.text import MISSING
 
-Data: TypeAlias = str | Path | pd.DataFrame | Result
+type Data = str | Path | pd.DataFrame | Result
 #: The columns that a replay reads besides those of a corpus, with their other names.
 EXTRA = {
     "context": ("option_set", "image_options"),

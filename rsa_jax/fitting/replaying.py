@@ -44,7 +44,7 @@ class Forecast(NamedTuple):
     #: The chance of every utterance and of every response, if they were asked for.
     options: tuple[Array, Array] | None = None
 
-    def taken_where(self, choices: np.ndarray, other: "Forecast") -> "Forecast":
+    def taken_where(self, choices: np.ndarray, other: Forecast) -> Forecast:
         """By record: this one's forecasts of the marked utterances and responses, and else the other's."""
         marks = Forecast(choices, choices[:, 0], choices[:, 1], choices[:, 0])  # type: ignore[arg-type]
         return jax.tree.map(np.where, marks, self, other)

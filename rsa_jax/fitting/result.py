@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import arviz
+lazy from matplotlib.figure import Figure
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import load
@@ -22,10 +24,7 @@ from rsa_jax.results import storage
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.notebook import as_html
 from rsa_jax.results.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+lazy from rsa_jax.fitting.plots import plot_fit
 
 STYLE: dict[str, Any] = {"index": False, "float_format": "{:.4g}".format, "na_rep": ""}
 SHOWN_NOTES = 10
@@ -184,10 +183,8 @@ class Fit:
             lines += ["", "Log likelihood a trial in held-out games", self.held_out.to_string(**STYLE)]
         return "\n".join(lines)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The data by block, the forecast of each trial given the real ones before it, and free play."""
-        from rsa_jax.fitting.plots import plot_fit
-
         title = f"{self.model.experiment.name}{'' if self.converged else ' (did not converge)'}"
         figure = plot_fit(self.trials, self.free_play if self.is_one_model else None, self.groups, title)
         if self.is_one_model:
@@ -196,19 +193,17 @@ class Fit:
         return figure
 
     def to_arviz(self) -> Any:
-        """A posterior's draws, in the form that the installed ArviZ works on."""
+        """A posterior's draws, as the `DataTree` that ArviZ works on."""
         if self.diagnostics is None or "chain" not in self.diagnostics:
             raise InputError("this fit has no draws; use the method 'posterior' or 'hierarchical'")
         if find_spec("arviz") is None:
             raise InputError("to_arviz needs ArviZ; install rsa_jax with its `arviz` extra")
-        import arviz
-
         by_chain = self.diagnostics.pivot(index="chain", columns="draw")
         parts: dict[str, Any] = {
             "posterior": {name: by_chain[name].to_numpy(float) for name in self.estimates["parameter"]},
             "sample_stats": {"diverging": by_chain["divergent"].to_numpy(bool)},
         }
-        return arviz.from_dict(**parts) if arviz.__version__.startswith("0.") else arviz.from_dict(parts)
+        return arviz.from_dict(parts)
 
     def save(self, path: str | Path, overwrite: bool = False, figure: str = "png") -> Path:
         with fit_folder(path, overwrite, self.inputs, figure) as folder:

@@ -56,7 +56,7 @@ class Linearised:
     game: Int[np.ndarray, " choice"]
     slopes: Slopes
 
-    def of_games(self, games: np.ndarray) -> "Linearised":
+    def of_games(self, games: np.ndarray) -> Linearised:
         kept = np.isin(self.game, games)
         slopes = self.slopes._replace(mean=self.slopes.mean[kept], noise=self.slopes.noise[kept])
         return Linearised(

@@ -44,7 +44,7 @@ class Optimum(NamedTuple):
     scored: Scored | None = None
     grid: GridScores | None = None
     #: The optimum at a quarter of the effort, and how many standard errors this one lies from it.
-    coarser: "Optimum | None" = None
+    coarser: Optimum | None = None
     move: float = 0
 
 

@@ -58,7 +58,7 @@ class Reasoner:
         return self.theory.world
 
     @property
-    def novice(self) -> "Reasoner":
+    def novice(self) -> Reasoner:
         """The same kind of agent with no room for a past, which is all that a naive listener needs."""
         shape = self.engine.memory_shape
         blank = MemoryShape(communities=shape.communities, correlations=shape.correlations)
@@ -229,7 +229,7 @@ class Heuristic:
     world: World
 
     @property
-    def novice(self) -> "Heuristic":
+    def novice(self) -> Heuristic:
         return self
 
     def precompute(self, params: Params, key: Array) -> Precomputed:
@@ -312,7 +312,7 @@ class Committed:
     world: World
     utterances: tuple[int, ...]
 
-    def __call__(self, world: World, params: Params) -> "Committed":
+    def __call__(self, world: World, params: Params) -> Committed:
         return self
 
     def start(self, key: Array) -> None:

@@ -1,5 +1,6 @@
 """How kernels are compiled. On a CPU, compiling is most of the time of a small job."""
 
+import threading
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -8,6 +9,8 @@ import jax
 
 #: Each compiled kernel takes some hundred of the 65,000 memory mappings that Linux allows a process.
 KEPT_KERNELS = 64
+#: Two threads that start together would otherwise each make, and compile, a kernel of their own.
+_finding_a_kernel = threading.Lock()
 
 
 def cpu_options(keeps_barriers: bool = False) -> dict[str, Any]:
@@ -29,7 +32,12 @@ def cpu_options(keeps_barriers: bool = False) -> dict[str, Any]:
     }
 
 
-@lru_cache(KEPT_KERNELS)
 def compiled(function: Callable[..., Any], *static: Any, keeps_barriers: bool = False) -> Callable[..., Any]:
     """`function` under `jit`, given its first arguments."""
+    with _finding_a_kernel:
+        return kept_kernel(function, static, keeps_barriers)
+
+
+@lru_cache(KEPT_KERNELS)
+def kept_kernel(function: Callable[..., Any], static: tuple, keeps_barriers: bool) -> Callable[..., Any]:
     return jax.jit(partial(function, *static), compiler_options=cpu_options(keeps_barriers))

@@ -40,7 +40,7 @@ class Kinds:
         return self.parts[0].world
 
     @property
-    def novice(self) -> "Kinds":
+    def novice(self) -> Kinds:
         return replace(self, parts=tuple(part.novice for part in self.parts))
 
     def precompute(self, params: Params, key: Array) -> KindsPrecomputed:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,15 +20,12 @@ from rsa_jax.game.opening import ROOT, UNLISTED, Opening
 from rsa_jax.game.repair import Repairs
 from rsa_jax.game.schedule import Schedule, Trial
 from rsa_jax.game.script import Script, ScriptedTrials
-from rsa_jax.game.trial import Outcome, Pair, Tree, keep_if
+from rsa_jax.game.trial import Outcome, Pair, keep_if
 from rsa_jax.inference.engine import HIDDEN, Meeting, MemoryShape, Pooling, Precomputed, Sharing
 from rsa_jax.layout.batch_last import map_batch_last
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.periods import Periods
 from rsa_jax.model.rules import Index
-
-Carry = TypeVar("Carry")
-Input = TypeVar("Input")
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ class Trials(NamedTuple):
     repairs: Repairs | None = None
 
     @classmethod
-    def of_numbers(cls, target: Array, context: Array, utterance: Array, response: Array) -> "Trials":
+    def of_numbers(cls, target: Array, context: Array, utterance: Array, response: Array) -> Trials:
         return jax.tree.map(lambda each: each.astype(jnp.int16), cls(target, context, utterance, response))
 
 
@@ -149,7 +146,7 @@ class Loop:
     def params_of(self, agent: Array) -> Params:
         return {**self.params, **rows_of(self.script.agent_params, agent)}
 
-    def in_batches(
+    def in_batches[Input, Tree](
         self,
         play: Callable[[Precomputed, Input], Tree],
         episode: ArrayLike,
@@ -292,7 +289,7 @@ class Loop:
         return trials
 
 
-def _scan(
+def _scan[Carry, Input, Tree](
     step: Callable[[Carry, Input], tuple[Carry, Tree]], carry: Carry, inputs: Input
 ) -> tuple[Carry, Tree]:
     """`lax.scan`, but a single step is taken directly, which compiles sooner."""
@@ -306,6 +303,6 @@ def rows_of(arrays: PyTree, rows: Index) -> PyTree:
     return jax.tree.map(lambda array: jnp.asarray(array)[rows], arrays)
 
 
-def _with_rows(arrays: Tree, rows: Index, new: Tree) -> Tree:
+def _with_rows[Tree](arrays: Tree, rows: Index, new: Tree) -> Tree:
     """An empty seat's rows are dropped."""
     return jax.tree.map(lambda array, own: array.at[rows].set(own, mode="drop"), arrays, new)

@@ -48,7 +48,7 @@ class Schedule:
     repairs: int = 0
 
     @classmethod
-    def of_known_trials(cls, world: World, trials: int, repairs: int) -> "Schedule":
+    def of_known_trials(cls, world: World, trials: int, repairs: int) -> Schedule:
         return cls(world, 1, trials, "first", "never", len(world.contexts), fixed=True, repairs=repairs)
 
     @property

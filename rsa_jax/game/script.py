@@ -5,7 +5,7 @@ A simulation leaves the choices open. A fit, a prediction and the convergence ch
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -20,7 +20,7 @@ NO_RESPONSE = -2
 #: In place of an added utterance that the listener did not ask for.
 NO_REPAIR = -2
 #: An array, NumPy's as a script is made and JAX's within a kernel; or None, the empty pytree.
-Entries: TypeAlias = PyTree[Shaped[ArrayLike, "*trial"]]
+type Entries = PyTree[Shaped[ArrayLike, "*trial"]]
 
 
 class ScriptedTrials(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,6 @@ from rsa_jax.game.schedule import Trial, choose
 from rsa_jax.game.script import NO_RESPONSE
 from rsa_jax.inference.engine import Precomputed
 from rsa_jax.model.rules import Observation, context_prior, with_lapse
-
-Tree = TypeVar("Tree")
 
 
 class Outcome(NamedTuple):
@@ -56,7 +54,7 @@ class Pair:
     def world(self) -> World:
         return self.agent.world
 
-    def both(self, method: Callable[..., Tree], *stacked: PyTree) -> Tree:
+    def both[Tree](self, method: Callable[..., Tree], *stacked: PyTree) -> Tree:
         """Call an agent's method for each of the two."""
         return jax.vmap(method, (0 if self.apart else None, *(0 for _ in stacked)))(
             self.precomputed, *stacked
@@ -165,11 +163,11 @@ class Pair:
         return Observation(spoke, context, target, utterance, response, weight)
 
     def _one(self, states: AgentState, side: Array) -> tuple[Precomputed, AgentState]:
-        def own(stacked: Tree) -> Tree:
+        def own[Tree](stacked: Tree) -> Tree:
             return jax.tree.map(lambda both: both[side], stacked)
 
         return own(self.precomputed) if self.apart else self.precomputed, own(states)
 
 
-def keep_if(condition: Array, new: Tree, old: Tree) -> Tree:
+def keep_if[Tree](condition: Array, new: Tree, old: Tree) -> Tree:
     return jax.tree.map(lambda one, other: jnp.where(condition, one, other), new, old)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,6 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jaxtyping import PyTree
 
-State = TypeVar("State")
-Given = TypeVar("Given")
 CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
@@ -28,7 +25,7 @@ def cache_chunk(item_bytes: int) -> int | None:
     return max(32, 2 ** (core_cache_bytes() // item_bytes).bit_length() // 2)
 
 
-def in_chunks(
+def in_chunks[State](
     function: Callable[..., State], chunk: int | None, *arrays: Array, needed: Array | None = None
 ) -> State:
     """`function(*arrays)`, for samples on the last axis, a chunk of them at a time.
@@ -53,7 +50,9 @@ def in_chunks(
     return jax.lax.fori_loop(0, -(-(count if needed is None else needed) // chunk), fill, blank)
 
 
-def where_needed(update: Callable[[State, Given], State], needed: Array, state: State, given: Given) -> State:
+def where_needed[State, Given](
+    update: Callable[[State, Given], State], needed: Array, state: State, given: Given
+) -> State:
     """`update(state, given)` if `needed`. Under `vmap`, only those who need it take turns."""
     traced_once = jax.jit(update)
 

@@ -18,8 +18,8 @@ _counting = threading.Lock()
 def fresh_constants() -> Iterator[None]:
     """Within this, JAX converts a NumPy array as it is now, to the precision that is on now.
 
-    JAX 0.10 to 0.12 remember a conversion by the array's identity, and so miss a later change to the array
-    and fail after a change of precision. No public setting reaches that cache; a new view passes it by.
+    JAX 0.12 remembers a conversion by the array's identity, and so misses a later change to the array
+    and fails after a change of precision. No public setting reaches that cache; a new view passes it by.
     """
     global _depth
     with _counting:

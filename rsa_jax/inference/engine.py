@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -140,13 +140,8 @@ class Memory(Protocol):
         """The effective sample size that is typical of the run: infinite if exact, 0 if a sampler failed."""
 
 
-P = TypeVar("P", bound=Precomputed)
-M = TypeVar("M", bound=Memory)
-B = TypeVar("B")
-
-
 @dataclass(frozen=True)
-class Engine(ABC, Generic[P, M, B]):
+class Engine[P: Precomputed, M: Memory, B](ABC):
     """Holds a memory `M` between episodes and a belief `B` about the partner within one, given a shared `P`.
 
     All three are pytrees of arrays, and the methods on them are pure functions that JAX traces.

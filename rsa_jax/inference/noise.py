@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 from scipy.linalg import helmert
+lazy from scipy.stats import qmc
 
 from rsa_jax.inference.engine import MemoryShape, Pooling
 from rsa_jax.inference.random_bits import as_normal, as_uniform, random_bits
@@ -74,7 +75,5 @@ def lexicons_of(sites: Sites, params: Params, scores: StandardScores) -> Float[A
 
 @cache
 def _sobol(dimensions: int, size: int) -> np.ndarray:
-    from scipy.stats import qmc
-
     points = qmc.Sobol(dimensions, rng=0).random_base2(int(np.ceil(np.log2(size))))[:size]
     return (points.T * 2**23).astype(np.uint32)

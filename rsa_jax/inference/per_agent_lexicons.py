@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from jax import Array
 from jaxtyping import Float
 
 from rsa_jax.inference.batching import cache_chunk, in_chunks
-from rsa_jax.inference.engine import Engine, M, ParamsOnly
+from rsa_jax.inference.engine import Engine, Memory, ParamsOnly
 from rsa_jax.inference.weights import LogWeights, average
 from rsa_jax.model.meanings import Lexicon, Params
 from rsa_jax.model.recursion import Table
@@ -28,11 +28,8 @@ class WeightedSample(Protocol):
     def log_weights(self) -> LogWeights: ...
 
 
-W = TypeVar("W", bound=WeightedSample)
-
-
 @dataclass(frozen=True)
-class PerAgentLexicons(Engine[ParamsOnly, M, W]):
+class PerAgentLexicons[M: Memory, W: WeightedSample](Engine[ParamsOnly, M, W]):
     @property
     def chunk(self) -> int | None:
         """How many lexicons fit a core's cache. With its gradient, each keeps about four tables in use."""

@@ -32,7 +32,7 @@ class PlainWeights(NamedTuple):
     trials: Array
 
     @classmethod
-    def of(cls, log_weights: LogWeights, trials: ArrayLike = 0) -> "PlainWeights":
+    def of(cls, log_weights: LogWeights, trials: ArrayLike = 0) -> PlainWeights:
         """The largest log weight must be near 0."""
         weights = jnp.exp(log_weights)
         return cls(weights, weights.sum(), log_weights, jnp.full(PERIOD, -1, jnp.int32), jnp.int32(trials))
@@ -41,7 +41,7 @@ class PlainWeights(NamedTuple):
     def log_weights(self) -> LogWeights:
         return safe_log(self.weights / self.total)
 
-    def after(self, code: Array, ratios: Table, likelihood: Table) -> "PlainWeights":
+    def after(self, code: Array, ratios: Table, likelihood: Table) -> PlainWeights:
         """Given the observation with this code. `ratios`, at most 1, is the exp of the log `likelihood`."""
         weights, trials = self.weights * jnp.where(code < 0, 1.0, ratios[code.clip(0)]), self.trials + 1
         since = jnp.where(jnp.arange(PERIOD) == self.trials % PERIOD, code, self.since).astype(jnp.int32)

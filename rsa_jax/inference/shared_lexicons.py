@@ -7,7 +7,7 @@ only how often it made each observation with each partner.
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +26,9 @@ from rsa_jax.model.rules import Index, Observation, Tables
 #: A row that an agent gathers for itself costs about this many columns of a shared product, if rows are long.
 GATHER_COST, LONG_ROW = 8, 64
 SMALL_TABLE = 2048
-PriorTerms = TypeVar("PriorTerms")
 
 
-class SharedTables(NamedTuple, Generic[PriorTerms]):
+class SharedTables[PriorTerms](NamedTuple):
     params: Params
     lexicons: Float[Array, "word object lexicon"]
     #: The tables of every context, on a first axis.
@@ -79,7 +78,7 @@ class CountBelief(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SharedLexicons(Engine[SharedTables[PriorTerms], CountMemory, CountBelief]):
+class SharedLexicons[PriorTerms](Engine[SharedTables[PriorTerms], CountMemory, CountBelief]):
     """The part that enumeration and banks share. They choose the lexicons and pool across partners."""
 
     #: Whether every agent is asked about every target and utterance.

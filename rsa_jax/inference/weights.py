@@ -33,7 +33,7 @@ class LogPosterior(NamedTuple):
     best: Array
 
     @classmethod
-    def of(cls, values: LogWeights) -> "LogPosterior":
+    def of(cls, values: LogWeights) -> LogPosterior:
         values = floored(values)
         return cls(values, jax.lax.stop_gradient(values).max())
 

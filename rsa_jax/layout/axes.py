@@ -34,7 +34,7 @@ class Operand(NamedTuple):
             return jnp.moveaxis(self.array, batch_axis(self.shape), axis)
         return jnp.broadcast_to(jnp.expand_dims(self.array, axis), inserted(self.shape, axis, size))
 
-    def stored(self) -> "Operand":
+    def stored(self) -> Operand:
         """XLA would otherwise work it out anew for each element that uses it."""
         return self._replace(array=lax.optimization_barrier(self.array)) if self.is_batched else self
 

@@ -6,28 +6,25 @@ such as two objects. This traces the function for one item, and plays the trace 
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from jaxtyping import PyTree
 
 from rsa_jax.layout import indexing, shaping, sums
 from rsa_jax.layout.axes import Operand, batch_axis
 from rsa_jax.layout.equations import bind, result_shapes, shape_of
 
-Output = TypeVar("Output")
-#: A traced function with its constants: `ClosedJaxpr`, which newer versions of JAX merge with `Jaxpr`.
-Trace = Any
 #: The primitives that only call another trace, and the option that holds it.
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 #: By the primitive's name. Any other goes to `jax.vmap`, which is as right but may be slower.
 RULES, REWRITES = shaping.RULES | sums.RULES | indexing.RULES, sums.REWRITES | indexing.REWRITES
 
 
-def map_batch_last(function: Callable[[PyTree], Output], items: PyTree) -> Output:
+def map_batch_last[Output](function: Callable[[PyTree], Output], items: PyTree) -> Output:
     """The same as `jax.vmap(function, out_axes=-1)(items)`, but it drops custom rules for gradients."""
     arrays, structure = jax.tree.flatten(items)
     size = len(arrays[0])
@@ -47,18 +44,18 @@ def _one_item(operand: Operand) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(operand.shape, kind.dtype, weak_type=kind.weak_type)
 
 
-def _play_back(trace: Trace, inputs: Sequence[Operand], size: int) -> list[Operand]:
+def _play_back(trace: Jaxpr, inputs: Sequence[Operand], size: int) -> list[Operand]:
     constants = [Operand(each, False, jnp.shape(each)) for each in trace.consts]
-    known = dict(zip([*trace.jaxpr.constvars, *trace.jaxpr.invars], [*constants, *inputs], strict=True))
+    known = dict(zip([*trace.constvars, *trace.invars], [*constants, *inputs], strict=True))
 
     def read(atom: Any) -> Operand:
         return Operand(atom.val, False, shape_of(atom)) if isinstance(atom, Literal) else known[atom]
 
-    for equation in trace.jaxpr.eqns:
+    for equation in trace.eqns:
         known.update(
             zip(equation.outvars, _apply(equation, list(map(read, equation.invars)), size), strict=True)
         )
-    return list(map(read, trace.jaxpr.outvars))
+    return list(map(read, trace.outvars))
 
 
 def _apply(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Operand]:
@@ -157,7 +154,7 @@ def _scan_parts(equation: JaxprEqn) -> tuple[int, int]:
 
     Versions of JAX record this in different ways, but only what is scanned has an axis that the body lacks.
     """
-    body = equation.params["jaxpr"].jaxpr
+    body = equation.params["jaxpr"]
 
     def count_unscanned(outer: Sequence[Any], inner: Sequence[Any]) -> int:
         return sum(shape_of(one) == shape_of(other) for one, other in zip(outer, inner, strict=True))
@@ -177,14 +174,14 @@ def _batched_in_scan(equation: JaxprEqn, batched: list[bool]) -> list[bool]:
         batched = [*batched[:first_carry], *carries, *batched[first_input:]]
 
 
-def _batched_results(trace: Trace, batched: list[bool]) -> list[bool]:
+def _batched_results(trace: Jaxpr, batched: list[bool]) -> list[bool]:
     """Which results `_play_back` would give a batch axis, found without its work."""
-    marked = {variable for variable, flag in zip(trace.jaxpr.invars, batched, strict=True) if flag}
+    marked = {variable for variable, flag in zip(trace.invars, batched, strict=True) if flag}
 
     def read(atoms: Sequence[Any]) -> list[bool]:
         return [not isinstance(atom, Literal) and atom in marked for atom in atoms]
 
-    for equation in trace.jaxpr.eqns:
+    for equation in trace.eqns:
         flags = read(equation.invars)
         if equation.primitive.name in CALLS:
             results = _batched_results(equation.params[CALLS[equation.primitive.name]], flags)
@@ -195,4 +192,4 @@ def _batched_results(trace: Trace, batched: list[bool]) -> list[bool]:
         else:
             results = [any(flags)] * len(equation.outvars)
         marked.update(variable for variable, flag in zip(equation.outvars, results, strict=True) if flag)
-    return read(trace.jaxpr.outvars)
+    return read(trace.outvars)

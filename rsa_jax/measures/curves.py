@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +14,6 @@ from rsa_jax.measures.sums import Curve
 from rsa_jax.registry import MEASURES, resolve
 
 Measure = Callable[[FinishedGames], ArrayLike | Mapping[str, ArrayLike]]
-AnyGames = TypeVar("AnyGames", bound=FinishedGames)
 
 
 def length_and_accuracy(length: np.ndarray, accuracy: np.ndarray) -> list[Curve]:
@@ -33,7 +31,7 @@ def length_and_accuracy(length: np.ndarray, accuracy: np.ndarray) -> list[Curve]
     return curves
 
 
-def with_measures(games: AnyGames, measures: Sequence[str | Measure]) -> AnyGames:
+def with_measures[AnyGames: FinishedGames](games: AnyGames, measures: Sequence[str | Measure]) -> AnyGames:
     """The games with the values of these further measures, so that a user's function is called only once."""
     measured = dict(games.measured)
     functions = [resolve(MEASURES[each]) if isinstance(each, str) else each for each in measures]

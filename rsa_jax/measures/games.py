@@ -1,13 +1,11 @@
 """Finished games of agents or people as NumPy arrays: what every measure is made from."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array
 
 ByTrial = Int[np.ndarray, "run episode pair block trial"]
 #: Stands for an agent, object or utterance where there is none, or where the data do not name it.
@@ -54,7 +52,7 @@ class FinishedGames:
     #: Each agent's community; `MISSING` beyond the agents that a run has.
     membership: Int[np.ndarray, "run agent"]
     #: By utterance and word: whether the utterance has the word.
-    contains: "np.ndarray | csr_array"
+    contains: np.ndarray | csr_array
     audiences: dict[str, Descriptions]
     #: Each run's parameters; those that differ between agents have a second axis for them.
     params: dict[str, np.ndarray]

@@ -27,7 +27,7 @@ class Sums(NamedTuple):
     mean: Float[np.ndarray, "setting cell"]
     squares: Float[np.ndarray, "setting cell"]
 
-    def merge(self, other: "Sums") -> "Sums":
+    def merge(self, other: Sums) -> Sums:
         if not np.array_equal(self.names, other.names):
             raise InputError("a measure must return the same names and axes for every batch of runs")
         n, gap = self.n + other.n, other.mean - self.mean

@@ -22,7 +22,7 @@ class Periods:
     def starts(self) -> tuple[int, ...]:
         return tuple(sorted({0, *(episode for episode, _, _ in self.changes)}))
 
-    def of(self, names: Collection[str]) -> "Periods":
+    def of(self, names: Collection[str]) -> Periods:
         return Periods(tuple(change for change in self.changes if change[1] in names))
 
     def number(self, params: Params) -> Array:

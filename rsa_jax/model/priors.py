@@ -17,6 +17,7 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
+lazy from scipy.special import roots_jacobi
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError
@@ -70,7 +71,7 @@ class NormalLevels(Prior):
     def has_zeros(self) -> bool:
         return False
 
-    def without_pooling(self) -> "NormalLevels":
+    def without_pooling(self) -> NormalLevels:
         """The same prior over one partner, perhaps with fewer sites for a sampler to move."""
         return self
 
@@ -178,7 +179,7 @@ class Gaussian(NormalLevels):
             return population, community, partner
         return 0.0, 0.0, (population**2 + community**2 + partner**2) ** 0.5
 
-    def without_pooling(self) -> "Gaussian":
+    def without_pooling(self) -> Gaussian:
         return Gaussian(with_levels=False)
 
 
@@ -234,8 +235,6 @@ def shared_by(pooling: str) -> str:
 
 @lru_cache(256)
 def _beta_nodes(a: float, b: float, count: int) -> tuple[np.ndarray, np.ndarray]:
-    from scipy.special import roots_jacobi
-
     with np.errstate(invalid="ignore", divide="ignore"):  # SciPy computes 0/0 in a branch it discards.
         nodes, weights = roots_jacobi(count, b - 1, a - 1)
     return (nodes + 1) / 2, weights / weights.sum()

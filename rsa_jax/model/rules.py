@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from rsa_jax.model.meanings import Params
 from rsa_jax.model.recursion import Table
 
 #: What may stand between an array's square brackets.
-Index: TypeAlias = ArrayLike | slice | tuple[ArrayLike | slice, ...]
+type Index = ArrayLike | slice | tuple[ArrayLike | slice, ...]
 
 
 class Tables(NamedTuple):
@@ -59,7 +59,7 @@ class View(NamedTuple):
 
     expect: Expect
     #: The same view of a stranger from the given community.
-    stranger: Callable[[ArrayLike], "View"]
+    stranger: Callable[[ArrayLike], View]
     world: World
     #: The prior over objects; 0 outside the context.
     object_prior: Float[Array, " object"]

@@ -73,7 +73,7 @@ def inferred_manifest(folder: Path) -> Manifest:
 def _passes(check: Callable[[Path], bool], file: Path) -> bool:
     try:
         return file.is_file() and check(file)
-    except (ValueError, KeyError, OSError, struct.error, pa.ArrowException):
+    except ValueError, KeyError, OSError, struct.error, pa.ArrowException:
         return False
 
 

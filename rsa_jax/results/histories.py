@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
+
+lazy import pandas as pd
 
 from rsa_jax.errors import InputError, unknown
 from rsa_jax.runner.question import FIELDS
 from rsa_jax.text import plain_id
+lazy from rsa_jax.results.result import Result
+lazy from rsa_jax.results.stored import read_trials
+lazy from rsa_jax.tabular import read_table
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from rsa_jax.results.result import Result
-
-History: TypeAlias = "Iterable[Mapping[str, Any]] | pd.DataFrame | Result | str | Path | None"
+type History = Iterable[Mapping[str, Any]] | pd.DataFrame | Result | str | Path | None
 PlacedRows = list[tuple[str, dict[str, Any]]]
 PLAYERS = ("speaker", "listener")
 
@@ -38,8 +38,6 @@ def name_of(value: Any) -> str | None:
 
 
 def _without_gaps(place: str, row: Any) -> dict[str, Any]:
-    import pandas as pd
-
     if not isinstance(row, Mapping):
         raise InputError(f"{place}: expected a dict, found {row!r}")
     given = {
@@ -53,11 +51,6 @@ def _without_gaps(place: str, row: Any) -> dict[str, Any]:
 
 
 def _from_table(source: Any, agent: Any, run: Any) -> PlacedRows:
-    import pandas as pd
-
-    from rsa_jax.results.stored import read_trials
-    from rsa_jax.tabular import read_table
-
     if isinstance(source, str | Path) and not Path(source).is_dir():
         table = read_table(source, expected=(*FIELDS, *PLAYERS, "run"), r_missing=True)
         where = f"{source}, line"
@@ -77,7 +70,7 @@ def _from_table(source: Any, agent: Any, run: Any) -> PlacedRows:
     return [(f"{where} {line}", row) for line, row in zip(table.index, table.to_dict("records"), strict=True)]
 
 
-def _own_trials(table: "pd.DataFrame", agent: str | None, run: str | None) -> "pd.DataFrame":
+def _own_trials(table: pd.DataFrame, agent: str | None, run: str | None) -> pd.DataFrame:
     """One player's trials of one game, from its own side."""
     if "phase" in table:
         table = table[table["phase"] != "post_test"]

@@ -54,7 +54,7 @@ def read_manifest(folder: Path) -> Manifest | None:
         files = tuple(FileRecord(**record) for record in values["files"])
         if all(FILE_NAME.fullmatch(record.name) for record in files):
             return Manifest(files, values["fingerprint"], values["finished"])
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+    except OSError, ValueError, KeyError, TypeError, RecursionError:
         pass
     raise InputError(
         f"{path} is damaged, so no file there can be replaced; remove it to open the folder unchecked"

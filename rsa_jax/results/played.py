@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rsa_jax.errors import ComputeError
-from rsa_jax.game.compiling import compiled
+from rsa_jax.game.compiling import kept_kernel
 from rsa_jax.results.details import Details
 from rsa_jax.results.pages import failed_settings, page_tables
 from rsa_jax.results.progress import working
@@ -63,7 +63,7 @@ def _require_same(first: Computed, again: Computed, every_measure: bool) -> None
         for each in (first, again)
     ]
     if not np.array_equal(before, after, equal_nan=True):
-        compiled.cache_clear()  # A kernel may just have been traced from the changed code.
+        kept_kernel.cache_clear()  # A kernel may just have been traced from the changed code.
         raise ComputeError(
             "playing the runs again gave other numbers than the summary's, since the code or the machine "
             "has changed; run it again with keep_trials=True and out=FOLDER"

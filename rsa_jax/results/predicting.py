@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.grid import with_grid
@@ -11,10 +11,9 @@ from rsa_jax.experiment.schema import Experiment
 from rsa_jax.experiment.settings import Settings, expand
 from rsa_jax.results.histories import History, name_of, read_history
 from rsa_jax.runner.question import Answers, Question
-
-if TYPE_CHECKING:
-    from rsa_jax.results.prediction import Prediction
-    from rsa_jax.results.running import Grid
+lazy from rsa_jax.results.prediction import Prediction
+lazy from rsa_jax.results.running import Grid
+lazy from rsa_jax.runner import prediction
 
 
 def predict(
@@ -25,18 +24,16 @@ def predict(
     context: str | Iterable[str] | None = None,
     seed: int = 0,
     *,
-    grid: "Grid | None" = None,
+    grid: Grid | None = None,
     agent: Any = None,
     run: Any = None,
-) -> "Prediction":
+) -> Prediction:
     """One agent's next choices with its latest partner, or with `partner`, who may be a stranger.
 
     A partner whose community is never given belongs to the agent's own, which is the first that the history
     names. The community "unknown" is inferred from how the partner talks. A history may also be a table of
     games, from which `run` and `agent` pick one player. With a `grid`, the tables cover every setting.
     """
-    from rsa_jax.results.prediction import Prediction
-
     loaded = load(experiment, seed=seed)
     if grid is not None:
         loaded = with_grid(loaded, grid) if isinstance(grid, Mapping) else with_grid(loaded, {}, grid)
@@ -57,6 +54,4 @@ def settings_to_predict(experiment: Experiment) -> Settings:
 
 def answer(experiment: Experiment, settings: Settings, question: Question) -> list[Answers]:
     """This alone loads JAX, so that a command can run it in another process while it loads the rest."""
-    from rsa_jax.runner import prediction
-
     return prediction.answer(experiment, settings, question)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from rsa_jax.errors import OK, ComputeError, InputError
 from rsa_jax.experiment.schema import Experiment
@@ -16,9 +17,7 @@ from rsa_jax.results.columns import distinct_names, joined, setting_columns
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.notebook import as_html
 from rsa_jax.runner.question import Answers
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from rsa_jax.results import prediction_plots
 
 #: Each table's rows and columns.
 AXES = {
@@ -109,10 +108,8 @@ class Prediction:
     def _repr_html_(self) -> str:
         return as_html(self.experiment.name, dict(self._shown()))
 
-    def plot(self, kind: str = "tables") -> "Figure":
+    def plot(self, kind: str = "tables") -> Figure:
         """The three tables, or for the kind "tradeoff" each utterance's informativity against its cost."""
-        from rsa_jax.results import prediction_plots
-
         if kind not in ("tables", "tradeoff"):
             raise InputError(f"kind = {kind!r} should be 'tables' or 'tradeoff'")
         tables = {name: getattr(self, name) for name in HEADINGS if self._has(name)}

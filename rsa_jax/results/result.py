@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import cloudpickle
 import pandas as pd
 from pydantic import ValidationError
+lazy import xarray
+lazy from matplotlib.figure import Figure
 
 from rsa_jax.errors import InputError
 from rsa_jax.experiment.loading import read_toml
@@ -21,10 +23,11 @@ from rsa_jax.results.folder import OutputFolder
 from rsa_jax.results.notebook import as_html
 from rsa_jax.results.stored import StoredTables, is_simulation, stored_files
 from rsa_jax.results.summary import CONTRASTS, summarize, swept_columns, utterance_chances
-
-if TYPE_CHECKING:
-    import xarray
-    from matplotlib.figure import Figure
+lazy from rsa_jax.corpora.analysis import analyze
+lazy from rsa_jax.fitting.beliefs import replayed_beliefs
+lazy from rsa_jax.results.networks import plot_network
+lazy from rsa_jax.results.run_plot import plot_run
+lazy from rsa_jax.results.summary_plots import plot_beside_people, plot_sweep
 
 HOW_TO_KEEP = {
     "trials": "a sweep keeps them with --keep-trials (keep_trials=True), and exact curves have none",
@@ -144,15 +147,13 @@ class Result:
         people: Any = None,
         episode: int | None = None,
         block: int | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """Means with 95% intervals.
 
         A sweep is drawn `by` one or two parameters. Its `kind` is "curves" over time, or the values at one
         `episode` and `block` against a "parameter" or as a "heatmap". `people` is anything that
         `analyze` reads or returns, to be drawn on the same axes.
         """
-        from rsa_jax.results.summary_plots import plot_beside_people, plot_sweep
-
         if people is not None:
             if (by, kind, episode, block) != (None,) * 4:
                 raise InputError("a figure with people shows curves, and takes no by, kind, episode or block")
@@ -164,13 +165,11 @@ class Result:
             by = [columns.get(name, name) for name in ([by] if isinstance(by, str) else by)]
         return plot_sweep(self.summary, self.title, by, kind, measures, episode, block)
 
-    def plot_run(self, run: int = 1, agents: Sequence[Any] | None = None) -> "Figure":
+    def plot_run(self, run: int = 1, agents: Sequence[Any] | None = None) -> Figure:
         """Who said what in one run, the responses, and each agent's belief about each word over time.
 
         Beliefs that were not recorded are found by replaying the run, which runs any code that it names.
         """
-        from rsa_jax.results.run_plot import plot_run
-
         experiment = self.experiment
         if experiment.grid:
             raise InputError("plot_run takes one setting, but this result is a sweep")
@@ -180,12 +179,10 @@ class Result:
         elif experiment.agent == "rsa":
             if experiment.vary:
                 raise InputError('with [vary], plot_run needs the experiment to have record = ["beliefs"]')
-            from rsa_jax.fitting.beliefs import replayed_beliefs
-
             beliefs = replayed_beliefs(experiment, trials)
         return plot_run(trials, beliefs, f"{experiment.name}, run {run}", agents)
 
-    def to_xarray(self) -> "xarray.Dataset":
+    def to_xarray(self) -> xarray.Dataset:
         """The summary's `mean`, `se` and `n`, by each swept name, the measure, episode and block."""
         if find_spec("xarray") is None:
             raise InputError("to_xarray needs xarray; install rsa_jax with its `xarray` extra")
@@ -202,10 +199,8 @@ class Result:
                 return rows
         raise InputError(f"there is no run {run!r}; runs count from 1 to {self.experiment.runs:,}")
 
-    def plot_network(self, run: int = 1, target: str | None = None) -> "Figure":
+    def plot_network(self, run: int = 1, target: str | None = None) -> Figure:
         """One run's agents and meetings over time, coloured by each agent's latest utterance for `target`."""
-        from rsa_jax.results.networks import plot_network
-
         if self.experiment.grid:
             raise InputError("plot_network takes one setting, but this result is a sweep")
         return plot_network(self.trials, run, target)
@@ -261,8 +256,6 @@ def summary_of_people(people: Any, experiment: Experiment) -> pd.DataFrame:
         return people
     if hasattr(people, "summary"):
         return people.summary
-    from rsa_jax.corpora.analysis import analyze
-
     return analyze(
         people, measures=[each for each in experiment.measures if each in MEASURES], permutations=0
     ).summary

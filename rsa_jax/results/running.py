@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -18,7 +18,7 @@ from rsa_jax.results.result import Result, open_result
 from rsa_jax.results.streaming import can_reuse, job_folder, play_into
 from rsa_jax.runner.job import Job
 
-Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame | str | Path
+type Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame | str | Path
 
 
 def simulate(

@@ -5,21 +5,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+lazy from matplotlib.backends.backend_agg import FigureCanvasAgg
+lazy from matplotlib.figure import Figure
 
 from rsa_jax.experiment.loading import FORMAT, to_toml
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.versions import package_versions
 from rsa_jax.written_csv import write_csv
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from rsa_jax.results.summary_plots import MOST_CURVES, last_cells, plot_beside_people, plot_sweep
 
 #: The key of an experiment.toml's provenance that identifies the command which wrote its folder.
 FINGERPRINT = "fingerprint"
@@ -85,9 +85,7 @@ def write_table(folder: OutputFolder, name: str, table: pd.DataFrame) -> None:
     folder.write(f"{name}.csv", lambda path: write_csv(table, path))
 
 
-def write_figure(folder: OutputFolder, figure: "Figure") -> None:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
+def write_figure(folder: OutputFolder, figure: Figure) -> None:
     kind = folder.figure_name.removeprefix("figure.")
     if kind == "png":  # `savefig` would go through every artist twice.
         folder.write(folder.figure_name, FigureCanvasAgg(figure).print_png)
@@ -108,8 +106,6 @@ def write_overview(
     people: pd.DataFrame | None = None,
 ) -> None:
     """Write the summary and diagnostics page by page, and then their figure, with any `people`'s summary."""
-    from rsa_jax.results.summary_plots import MOST_CURVES, last_cells, plot_beside_people, plot_sweep
-
     shown = []
     with (
         folder.writing(folder.staged("summary.csv")) as summary_path,

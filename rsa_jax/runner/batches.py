@@ -1,7 +1,6 @@
 """Batching whole runs from outside: the kernel that plays many, and the calls that feed it."""
 
 import math
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -21,15 +20,11 @@ from rsa_jax.game.opening import Opening
 from rsa_jax.game.run import Run, play_run, shared_by_everyone
 from rsa_jax.game.script import Script
 from rsa_jax.inference.engine import Precomputed, Sharing
-from rsa_jax.layout.axes import is_long
 from rsa_jax.layout.batch_last import map_batch_last
 from rsa_jax.model.meanings import Params
-from rsa_jax.runner.call_shapes import CallShape, runs_per_bank
+from rsa_jax.runner.call_shapes import CallShape, LastAxis, runs_per_bank
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.plan import Numbers, Plan
-
-#: Two shards that start together would otherwise each make, and compile, a kernel of their own.
-_finding_a_kernel = threading.Lock()
 
 
 class Batches(NamedTuple):
@@ -57,11 +52,11 @@ def play_runs(
     """Every setting's runs, as arrays whose last two axes are setting and run."""
     count, rows_per_setting = len(numbers["alpha"]), math.ceil(len(runs) / shape.runs)
     batches = _padded_range(count * rows_per_setting, shape.rows).reshape(-1, shape.rows)
-    with _finding_a_kernel:
-        kernel = _kernel(plan, shape, devices)
+    kernel, params, (by_run, common) = _kernel(plan, shape), plan.params(numbers), _split(script)
+    seed = seed_key(plan.structure.experiment.seed)
 
     def call(own: Int[np.ndarray, "batch row"]) -> Run:
-        played = kernel(*_arguments(plan, numbers, script, runs, shape, own), opening)
+        played = kernel(_batches(params, by_run, runs, shape, own), common, seed, opening)
         return jax.tree.map(lambda each: np.asarray(each)[: len(own)], played)
 
     def join(*parts: np.ndarray) -> np.ndarray:
@@ -76,15 +71,10 @@ def play_runs(
     return jax.tree.map(join, *devices.map(call, np.array_split(batches, calls), progress, plan.float64))
 
 
-def _arguments(
-    plan: Plan,
-    numbers: Numbers,
-    script: Script,
-    runs: range,
-    shape: CallShape,
-    rows: Int[np.ndarray, "batch row"],
-) -> tuple[Batches, PyTree, Array]:
-    """The kernel's, to play these rows. They are numbered through all the settings."""
+def _batches(
+    params: Numbers, scripts: PyTree, runs: range, shape: CallShape, rows: Int[np.ndarray, "batch row"]
+) -> Batches:
+    """The work of playing these rows, which are numbered through all the settings."""
     settings, row = np.divmod(
         rows[_padded_range(len(rows), shape.batches)], math.ceil(len(runs) / shape.runs)
     )
@@ -92,27 +82,22 @@ def _arguments(
     changes = np.flatnonzero(np.diff(settings, axis=0, prepend=-1).any(axis=1))
     starts = np.full(shape.batches + 1, len(rows), np.int32)
     starts[: len(changes)] = changes
-    by_run, common = _split(script)
-    work = Batches(
-        params=plan.params({name: values[settings] for name, values in numbers.items()}),
+    return Batches(
+        params={name: values[settings] for name, values in params.items()},
         runs=(runs.start + places).astype(np.int32),
-        scripts=jax.tree.map(lambda each: each[places], by_run),
+        scripts=jax.tree.map(lambda each: each[places], scripts),
         starts=starts,
         stretches=np.int32(len(changes)),
     )
-    return work, common, seed_key(plan.structure.experiment.seed)
 
 
-def _kernel(plan: Plan, shape: CallShape, devices: Devices) -> Callable[..., Run]:
-    # A small job, or a sampled engine with its long arrays, would gain less than it took longer to compile.
-    # A lone run with few pairs and few lexicons has nothing to fill the lanes with.
-    is_narrow = shape.rows * shape.runs == 1 and not shape.pairs and not is_long((plan.cost.lexicons,))
-    if devices.accelerated or plan.effort or plan.is_small or is_narrow:
+def _kernel(plan: Plan, shape: CallShape) -> Callable[..., Run]:
+    if shape.last_axis is LastAxis.ANY:
         return compiled(_play, plan.game, _map_batch_first)
-    game = plan.multiplying_game
-    if shape.pairs:
-        game = replace(game, pairs_at_once=shape.pairs, pairs_last=True)
-    return compiled(_play, game, _map_batch_first if shape.pairs else map_batch_last, keeps_barriers=True)
+    if shape.last_axis is LastAxis.RUNS:
+        return compiled(_play, plan.multiplying_game, map_batch_last, keeps_barriers=True)
+    game = replace(plan.multiplying_game, pairs_at_once=shape.pairs, pairs_last=True)
+    return compiled(_play, game, _map_batch_first, keeps_barriers=True)
 
 
 def _map_batch_first(function: Callable[[PyTree], Run], items: PyTree) -> Run:

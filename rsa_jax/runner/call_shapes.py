@@ -1,13 +1,14 @@
 """How many runs go into one call of a kernel, and how they are laid out."""
 
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 from rsa_jax.game.loop import Game
 from rsa_jax.inference.engine import Sharing
 from rsa_jax.layout.axes import LANES, is_long
 from rsa_jax.runner.devices import Devices
-from rsa_jax.runner.plan import WORK_PER_SECOND, Plan
+from rsa_jax.runner.plan import WORK_PER_SECOND, Plan, even_share
 
 #: This many pairs share each bank.
 PAIRS_PER_BANK = 32
@@ -22,6 +23,16 @@ CALL_SECONDS, PADDING_SECONDS = 0.1, 0.1
 CALL_TRIALS = 2**19
 
 
+class LastAxis(Enum):
+    """What a kernel keeps on the last axis of its arrays, to fill a CPU's vector lanes."""
+
+    #: Whatever plain `vmap` leaves there, which compiles soonest.
+    ANY = auto()
+    RUNS = auto()
+    #: The runs take turns, and the pairs of one go side by side.
+    PAIRS = auto()
+
+
 class CallShape(NamedTuple):
     """A call plays batches in turn. A batch is some rows side by side, and a row is runs of one setting."""
 
@@ -29,7 +40,8 @@ class CallShape(NamedTuple):
     batches: int
     rows: int
     runs: int
-    #: If above 0, the runs take turns, and this many of a run's pairs go side by side.
+    last_axis: LastAxis = LastAxis.ANY
+    #: How many go side by side, under `LastAxis.PAIRS`.
     pairs: int = 0
 
 
@@ -40,11 +52,11 @@ def call_shape(plan: Plan, settings: int, runs: int, devices: Devices) -> CallSh
     widest, shared_bytes = max(1, devices.room // plan.bytes_per_run), 0
     if plan.sharing is Sharing.RELABELLED:
         widest, shared_bytes = runs_per_bank(plan.game), 400 * plan.cost.lexicons
-    width = min(runs, widest) if plan.effort else _even_share(runs, widest)
+    width = min(runs, widest) if plan.effort else even_share(runs, widest)
     if not devices.accelerated:
         return CallShape(1, 1, width)  # One row is work enough, and any number of runs takes its kernel.
     most_rows = max(1, devices.room // (width * plan.bytes_per_run + shared_bytes))
-    return CallShape(1, _even_share(settings * math.ceil(runs / width), most_rows), width)
+    return CallShape(1, even_share(settings * math.ceil(runs / width), most_rows), width)
 
 
 def _exact_cpu_shape(plan: Plan, settings: int, runs: int, cache_bytes: int) -> CallShape:
@@ -65,17 +77,22 @@ def _exact_cpu_shape(plan: Plan, settings: int, runs: int, cache_bytes: int) -> 
     # Rows that fit the job's runs, and as many more of them as they are shorter.
     fitted = _whole_vectors(runs, width)
     most_rows = rows * width // fitted if rows > 1 else 1
-    return _filling_a_call(plan, _even_share(settings * math.ceil(runs / fitted), most_rows), fitted)
+    return _filling_a_call(plan, even_share(settings * math.ceil(runs / fitted), most_rows), fitted)
 
 
 def _filling_a_call(plan: Plan, rows: int, runs: int, pairs: int = 0) -> CallShape:
     most_runs = min(CALL_SECONDS * WORK_PER_SECOND / plan.work_per_run, CALL_TRIALS / plan.output_per_run)
-    return CallShape(max(1, int(most_runs / (rows * runs))), rows, runs, pairs)
+    batches = max(1, int(most_runs / (rows * runs)))
+    if pairs:
+        return CallShape(batches, rows, runs, LastAxis.PAIRS, pairs)
+    # A small job would gain less than it took longer to compile, and a lone run of few lexicons nothing.
+    is_plain = plan.is_small or (rows * runs == 1 and not is_long((plan.cost.lexicons,)))
+    return CallShape(batches, rows, runs, LastAxis.ANY if is_plain else LastAxis.RUNS)
 
 
 def _whole_vectors(count: int, most: int) -> int:
     """The length of the fewest equal rows that hold `count`, rounded up to fill their last vector."""
-    share = _even_share(count, most)
+    share = even_share(count, most)
     return share if share < LANES else LANES * math.ceil(share / LANES)
 
 
@@ -96,7 +113,3 @@ def runs_per_bank(game: Game) -> int:
 
 def power_of_two_within(most: int) -> int:
     return 2 ** (max(1, most).bit_length() - 1)
-
-
-def _even_share(total: int, most: int) -> int:
-    return math.ceil(total / math.ceil(total / most))

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import cloudpickle
+lazy from distributed import get_worker
 
 from rsa_jax.errors import ComputeError, InputError
 from rsa_jax.experiment.imports import is_users
@@ -149,7 +150,7 @@ def _entry_point() -> Callable[..., tuple[str, Any]]:
             from rsa_jax.runner import cluster
 
             found = cluster._identity()
-        except (ImportError, AttributeError):
+        except ImportError, AttributeError:
             found = {}
         for name, version in wanted.items():
             if found.get(name) != version:
@@ -175,6 +176,4 @@ def _unpacked(plan: bytes) -> Plan:
 
 @cache
 def _worker_devices() -> Devices:
-    from distributed import get_worker
-
     return Devices(cores=get_worker().state.nthreads)

@@ -6,23 +6,19 @@ import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 import jax
+lazy from joblib import cpu_count
 
 from rsa_jax.errors import InputError
 from rsa_jax.inference.batching import core_cache_bytes
 
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 #: The environment variable that caps the threads.
 THREADS = "RSA_JAX_THREADS"
 
 
 def usable_cores() -> int:
     """The cores that affinity and any container's quota allow, or fewer if the user asks."""
-    from joblib import cpu_count
-
     most = os.environ.get(THREADS, "").strip()
     if most and not (most.isdecimal() and len(most) < 9 and int(most)):
         raise InputError(f"{THREADS} must be a whole number from 1, not {most!r}")
@@ -64,7 +60,7 @@ class Devices:
         for lane in range(self.lanes):
             self._free.put(devices[lane % len(devices)])
 
-    def map(
+    def map[Item, Output](
         self, call: Callable[[Item], Output], items: Sequence[Item], work: float = 0, float64: bool = False
     ) -> list[Output]:
         """Each item's result, in order. `work` is what they add to the progress bar together."""
@@ -81,7 +77,7 @@ class Devices:
 
         return list(self._threads.map(on_a_free_device, items))
 
-    def counting_each_as(self, work: float) -> "Devices":
+    def counting_each_as(self, work: float) -> Devices:
         """The same devices, for work that is reported in runs."""
         own = copy.copy(self)
         own.advance = lambda runs: self.advance(work * runs)

@@ -7,12 +7,11 @@ raised fourfold until that error is within the tolerance.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rsa_jax.errors import InputError
 from rsa_jax.runner.plan import Plan
 
-Answer = TypeVar("Answer")
 STEP = 4
 #: A quarter of a smaller effort would be no sample at all.
 LEAST_CHECKED_EFFORT = 8
@@ -20,7 +19,7 @@ LEAST_CHECKED_EFFORT = 8
 DEGENERATE_ESS = 2
 
 
-class Checked(NamedTuple, Generic[Answer]):
+class Checked[Answer](NamedTuple):
     answer: Answer
     #: The plan at the effort that gave the answer.
     plan: Plan
@@ -39,7 +38,7 @@ class Checked(NamedTuple, Generic[Answer]):
         )
 
 
-def check_effort(
+def check_effort[Answer](
     plan: Plan,
     compute: Callable[[Plan], Answer],
     estimate_error: Callable[[Answer, Plan], float],

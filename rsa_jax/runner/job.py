@@ -103,7 +103,7 @@ class Job:
             shards: list[Shard] = []
             for number in np.unique(page):
                 rows = start + np.flatnonzero(page == number)
-                shards += self._cut(self.plans[number], rows, counts[number], keep_games)
+                shards += self._cut(self.plans[number], rows, int(counts[number]), keep_games)
             yield Page(range(start, start + len(page)), shards)
 
     def _cut(self, plan: Plan, rows: np.ndarray, total: int, keep_games: bool) -> Iterator[Shard]:

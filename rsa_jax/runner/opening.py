@@ -89,7 +89,7 @@ def find_opening(plan: Plan, params: Params, spread: Spread = map) -> Opening | 
 
 
 @lru_cache(KEPT_OPENINGS)
-def _found_by(finder: "_Finder") -> Opening:
+def _found_by(finder: _Finder) -> Opening:
     nodes = _listed(finder.explore(StateTable(finder.counting, finder.params, finder.merging)))
     children = np.where(nodes.children < 0, UNLISTED, ROOT + nodes.children).astype(np.int32)
     opening = Opening(

@@ -60,18 +60,18 @@ class Plan:
         """0 where beliefs are exact."""
         return round(self.sample_share * self.engine.effort) if self.engine else 0
 
-    def with_effort(self, effort: int) -> "Plan":
+    def with_effort(self, effort: int) -> Plan:
         """Other kinds' engines keep their proportion to it."""
         assert self.engine is not None
         most = self.engine.effort
         return self._with_engines(lambda each: replace(each, effort=-(-each.effort * effort // most)))
 
-    def _with_engines(self, change: Callable[[Engine], Engine]) -> "Plan":
+    def _with_engines(self, change: Callable[[Engine], Engine]) -> Plan:
         return replace(
             self, agent=with_reasoners(self.agent, lambda each: replace(each, engine=change(each.engine)))
         )
 
-    def with_share_of_effort(self, share: float) -> "Plan":
+    def with_share_of_effort(self, share: float) -> Plan:
         """If the engine can, this keeps its kernel, and so also its cost."""
         if self.can_thin:
             return replace(self, sample_share=share)
@@ -99,9 +99,7 @@ class Plan:
             agent = self._with_engines(lambda each: replace(each, memory_shape=shape)).agent
         pairs = structure.pairs_per_episode
         # Pairs that play at once share a bank, which all of a run's pairs must not.
-        pairs_at_once = (
-            min(16, max(1, pairs // 4)) if self.effort else math.ceil(pairs / math.ceil(pairs / 16))
-        )
+        pairs_at_once = min(16, max(1, pairs // 4)) if self.effort else even_share(pairs, 16)
         # A sampled engine's error is estimated from the chances of its choices.
         needs_chances = self.effort > 0 and "probabilities" not in experiment.record
         return Game(
@@ -193,6 +191,11 @@ class Plan:
         if self.structure.experiment.effort is None:
             limits.CELLS_TO_PLAY.check(self.structure.world.cells if self.effort else 0)
             limits.RUN_HOURS.check(int(self.work_per_run / WORK_PER_SECOND / 3600))
+
+
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most` each, that hold `total`."""
+    return math.ceil(total / math.ceil(total / most))
 
 
 def _sharing(reasoner: Reasoner) -> Sharing:

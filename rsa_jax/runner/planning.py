@@ -132,7 +132,7 @@ def _regimes(
     if structure.sites.discrete:  # Here a discount costs less than a second compilation.
         fades[:] = fades.any()
     biased = (low["bias"] != 0) | (high["bias"] != 0) | ("bias" in free)
-    columns = np.broadcast_arrays(pooling, np.floor(np.multiply(1000, share)).astype(int), fades, biased)
+    columns = np.broadcast_arrays(pooling, (1000 * np.asarray(share)).astype(int), fades, biased)
     codes = np.ravel_multi_index(columns, (len(Pooling) + 1, 1001, 2, 2))
     _, firsts, regime_of = np.unique(codes, return_index=True, return_inverse=True)
     distinct = zip(*(column[firsts].tolist() for column in columns), strict=True)

@@ -1,7 +1,7 @@
 """What `predict` asks and is answered, as plain values that need neither JAX nor pandas."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -9,7 +9,7 @@ from jaxtyping import Float
 from rsa_jax.experiment.world import World
 
 #: JAX's within a kernel, and NumPy's afterwards; None for a table that the agent lacks.
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 #: What a row of a history may give.
 FIELDS = ("role", "target", "utterance", "response", "partner", "community", "context")
 

@@ -122,7 +122,7 @@ def _broken(games: SimulatedGames) -> np.ndarray:
     if games.trials.repairs is not None:
         broken |= ((games.trials.repairs == -1).any(axis=-1) & games.played).any(axis=(1, 2, 3, 4))
     if games.post_test is not None:
-        broken |= np.isnan(games.post_test.expected_accuracy).any(axis=(1, 2, 3))
+        broken |= np.isnan(np.asarray(games.post_test.expected_accuracy)).any(axis=(1, 2, 3))
     return broken
 
 

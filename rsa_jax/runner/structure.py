@@ -63,7 +63,7 @@ class Structure:
         if experiment.design:
             self.design = script_of_design(experiment.design, self.society, self.world)
 
-    def as_kind(self, name: str) -> "Structure":
+    def as_kind(self, name: str) -> Structure:
         own = copy.copy(self)
         own.experiment, own.memory_shape = self.kind_experiments[name], self.memory_shape
         for stale in ("params", "prior", "sites", "unpooled_sites"):
@@ -177,7 +177,7 @@ class Structure:
         generation = each_run(Use.TURNOVER, self._draw_generations) if has_turnover(experiment) else None
         return Script(pairs, np.array(society.membership, np.int32), own, trials, kind, generation)
 
-    def for_known_trials(self, world: World, memory_shape: MemoryShape) -> "Structure":
+    def for_known_trials(self, world: World, memory_shape: MemoryShape) -> Structure:
         """The same model, for scripts that fix every trial and have their own contexts and partners."""
         known = copy.copy(self)
         known.world, known.memory_shape = world, memory_shape

@@ -253,9 +253,9 @@ def _checksum(trace: tuple[Any, Any]) -> str:
     # The printed jaxpr has the operations, but leaves out arrays and shows some objects' addresses.
     digest = hashlib.sha256(re.sub(r" at 0x[0-9a-fA-F]+", "", str(trace)).encode())
     for jaxpr in _jaxprs(trace[0]):
-        variables = [*(variable for step in jaxpr.eqns for variable in step.invars), *_open(jaxpr).outvars]
+        variables = [*(variable for step in jaxpr.eqns for variable in step.invars), *jaxpr.outvars]
         literals = [variable.val for variable in variables if isinstance(variable, Literal)]
-        for constant in [*getattr(jaxpr, "consts", ()), *literals]:
+        for constant in [*jaxpr.consts, *literals]:
             if isinstance(constant, jax.core.Tracer):
                 raise ValueError(
                     "it keeps a JAX array from one call to the next; cache a NumPy array instead"
@@ -279,7 +279,3 @@ def _jaxprs(value: Any) -> Iterator[Any]:
     elif hasattr(value, "eqns"):
         yield value
         yield from _jaxprs([parameter for step in value.eqns for parameter in step.params.values()])
-
-
-def _open(jaxpr: Any) -> Any:
-    return getattr(jaxpr, "jaxpr", jaxpr)

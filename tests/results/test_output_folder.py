@@ -49,7 +49,7 @@ def contents(folder):
 def no_drawing(monkeypatch):
     """Drawing would take most of these tests' time."""
     monkeypatch.setattr(storage, "write_figure", lambda folder, _: folder.write_text("figure.png", "drawn"))
-    monkeypatch.setattr("rsa_jax.results.summary_plots.plot_sweep", lambda *_: None)
+    monkeypatch.setattr("rsa_jax.results.storage.plot_sweep", lambda *_: None)
 
 
 def test_a_projects_own_files_stay_beside_the_results(tmp_path):

@@ -68,7 +68,7 @@ def test_a_scheduler_that_does_not_answer(monkeypatch):
 
 
 def test_threads_follow_the_quota_and_can_be_capped(monkeypatch):
-    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    monkeypatch.setattr(devices, "cpu_count", lambda: 3)
     assert devices.usable_cores() == 3
     monkeypatch.setenv("RSA_JAX_THREADS", "1")
     assert devices.usable_cores() == 1

@@ -14,7 +14,7 @@ from own_code import fragile
 from support import COMMAND, ROOT, close, command, study
 
 import rsa_jax
-from rsa_jax.game.compiling import compiled
+from rsa_jax.game.compiling import kept_kernel
 from rsa_jax.results.folder import OutputFolder
 from rsa_jax.runner import batches, job
 
@@ -72,10 +72,10 @@ def test_other_numbers_seeds_and_runs_compile_nothing(caplog):
         {"discount": 0.9, "epsilon": 0.05, "bias": 0, "lapse": 0.1},
     ]
     with jax.log_compiles():
-        sizes = compiled.cache_info().misses, len(caplog.records)
+        sizes = kept_kernel.cache_info().misses, len(caplog.records)
         for keys in others:
             rsa_jax.simulate(rsa_jax.load("reduction", blocks=3, **keys))
-    assert (compiled.cache_info().misses, len(caplog.records)) == sizes
+    assert (kept_kernel.cache_info().misses, len(caplog.records)) == sizes
 
 
 def test_structure_can_be_swept(tmp_path):
