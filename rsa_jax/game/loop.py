@@ -21,7 +21,7 @@ from rsa_jax.game.repair import Repairs
 from rsa_jax.game.schedule import Schedule, Trial
 from rsa_jax.game.script import Script, ScriptedTrials
 from rsa_jax.game.trial import Outcome, Pair, keep_if
-from rsa_jax.inference.engine import HIDDEN, Meeting, MemoryShape, Pooling, Precomputed, Sharing
+from rsa_jax.inference.engine import EPISODE, HIDDEN, Meeting, MemoryShape, Pooling, Precomputed, Sharing
 from rsa_jax.layout.batch_last import map_batch_last
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.periods import Periods
@@ -179,6 +179,7 @@ class Loop:
                 assert self.shared_keys is not None
                 shared = agent.precompute(self.params, self.shared_keys.key(Use.PRECOMPUTE, episode, number))
             assert shared is not None
+            shared = with_params(shared, lambda params: {**params, EPISODE: jnp.asarray(episode)})
             if not self.game.pairs_last:
                 return None, jax.vmap(partial(play_now, shared))(inputs)
             played = map_batch_last(partial(play_now, shared), inputs)

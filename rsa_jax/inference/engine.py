@@ -21,6 +21,8 @@ from rsa_jax.model.theory import Theory
 HIDDEN = -1
 #: The name under which `params` may hold the share of its samples that an engine is to use.
 SAMPLE_SHARE = "sample share"
+#: Likewise for the episode, from 0. Unlike a `Meeting`'s it is one number for a batch, so it can skip work.
+EPISODE = "episode now"
 
 
 @dataclass(frozen=True)

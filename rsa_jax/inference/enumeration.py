@@ -2,20 +2,21 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from rsa_jax import limits
 from rsa_jax.errors import InputError
 from rsa_jax.inference.constants import fresh_constants
 from rsa_jax.inference.distributions import log_chances, options_of
-from rsa_jax.inference.engine import Cost, Meeting, Sharing
+from rsa_jax.inference.engine import EPISODE, Cost, Meeting, Sharing
 from rsa_jax.inference.shared_lexicons import CountBelief, CountMemory, SharedLexicons, SharedTables
 from rsa_jax.inference.sites import Site, Sites
 from rsa_jax.inference.weights import (
@@ -36,6 +37,8 @@ ADVICE = "let auto sample other hierarchies"
 PRODUCT_WORK = 1 / 32
 #: With more atoms, their weights can be so small that a gradient would overflow unless they are rescaled.
 FEW_ATOMS = 32
+#: Pooling is compiled for this many numbers of partners met, from none to all.
+STAGES = 3
 #: Log likelihoods, of which each partner's greatest is 0.
 Evidence = Float[Array, "partner lexicon"]
 
@@ -181,27 +184,40 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
     ) -> Float[Array, "1 lexicon"]:
         if not self.pools:
             return precomputed.prior[None]
-        return safe_log(self._pooled_prior(precomputed, self._others(precomputed, memory, slot)))[None]
+        atoms = self._atom_weights(precomputed, self._others(precomputed, memory, slot))
+        return safe_log(self._pooled_prior(precomputed, atoms))[None]
 
-    def meet(self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting) -> CountBelief:
-        belief = super().meet(precomputed, memory, meeting)
-        if not (self.pools and self.theory.fades) or belief.meeting is None:
-            return belief
+    def believe(
+        self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting, may_be_known: bool
+    ) -> CountBelief:
+        if not (self.pools and self.theory.fades) or memory.counts is None:
+            return super().believe(precomputed, memory, meeting, may_be_known)
         # The prior fades too, so it stays out of the posterior, and is worked out for each decision.
-        flat, counts = (
-            jnp.zeros_like(belief.log_weights),
-            belief.counts if self.memory_shape.revisits else None,
-        )
-        return belief._replace(
-            posterior=self.posterior(precomputed, flat, counts),
+        counts, flat = memory.counts[meeting.slot], jnp.zeros(precomputed.likelihood.shape[1])
+        others = self._others(precomputed, memory, meeting.slot)
+        return CountBelief(
+            posterior=self.posterior(precomputed, flat, counts if may_be_known else None),
             log_prior=None,
-            others=self._others(precomputed, memory, belief.meeting.slot),
+            memory=memory,
+            meeting=meeting,
+            counts=counts,
+            log_fading=jnp.zeros(()),
+            others=others,
+            atoms=self._atom_weights(precomputed, others),
+        )
+
+    def observe(self, precomputed: SharedTables, belief: CountBelief, seen: Observation) -> CountBelief:
+        belief = super().observe(precomputed, belief, seen)
+        if belief.others is None or belief.log_fading is None:
+            return belief
+        return belief._replace(
+            atoms=self._atom_weights(precomputed, belief.others, jnp.exp(belief.log_fading))
         )
 
     def current(self, precomputed: SharedTables, belief: CountBelief) -> Posterior:
-        if belief.others is None or belief.log_fading is None:
+        if belief.atoms is None:
             return belief.posterior
-        prior = self._pooled_prior(precomputed, jnp.exp(belief.log_fading) * belief.others)
+        prior = self._pooled_prior(precomputed, belief.atoms)
         if self.effort:  # Drawn atoms may give no chance at all to the lexicon that fits best.
             return LogPosterior.of(safe_log(prior) + belief.log_weights)
         return PriorTimesEvidence(prior, belief.posterior)
@@ -233,14 +249,27 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
             evidence = jnp.where(precomputed.prior.lexicon.any(axis=0), evidence, 2 * LOG_ZERO)
         return from_best(evidence, axis=1)
 
-    def _pooled_prior(self, precomputed: SharedTables, others: Evidence) -> Float[Array, " lexicon"]:
-        atoms = self._atom_weights(precomputed, others)
+    def _pooled_prior(self, precomputed: SharedTables, atoms: Array) -> Float[Array, " lexicon"]:
         if len(atoms) > FEW_ATOMS:
             atoms /= jax.lax.stop_gradient(atoms).max()
         return dot(atoms, precomputed.prior.lexicon)
 
-    def _atom_weights(self, precomputed: SharedTables, evidence: Evidence) -> Float[Array, " atom"]:
-        """The atoms' weights given these partners, up to a factor."""
+    def _atom_weights(
+        self, precomputed: SharedTables, evidence: Evidence, fade: ArrayLike = 1.0
+    ) -> Float[Array, " atom"]:
+        """The atoms' weights given these partners, up to a factor. Those not yet met are mostly skipped."""
+
+        def given_first(count: int) -> Array:
+            return self._weigh_atoms(precomputed, fade * evidence[:count])
+
+        if EPISODE not in precomputed.params or not len(evidence):
+            return given_first(len(evidence))
+        # Slots fill in the order of meeting. A stranger's other partners include the present one.
+        met = precomputed.params[EPISODE] + self.memory_shape.strangers
+        counts = np.unique(np.linspace(0, len(evidence), STAGES).round().astype(int))
+        return jax.lax.switch((counts < met).sum(), [partial(given_first, count) for count in counts])
+
+    def _weigh_atoms(self, precomputed: SharedTables, evidence: Evidence) -> Float[Array, " atom"]:
         atoms = jnp.exp(precomputed.prior.log_chance)
         messages = dot(jnp.exp(evidence), precomputed.prior.lexicon.T)
         if self.effort:

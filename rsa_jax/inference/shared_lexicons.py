@@ -71,6 +71,8 @@ class CountBelief(NamedTuple):
     log_fading: Array | None
     #: The other partners' evidence when they met. If the engine keeps it, `posterior` lacks the prior.
     others: Float[Array, "partner lexicon"] | None = None
+    #: The weights that this evidence, as it has faded by now, gives to the population's possible values.
+    atoms: Float[Array, " atom"] | None = None
 
     @property
     def log_weights(self) -> LogWeights:
@@ -166,7 +168,9 @@ class SharedLexicons[PriorTerms](Engine[SharedTables[PriorTerms], CountMemory, C
         if memory.communities is not None:
             memory = memory._replace(communities=memory.communities.at[meeting.slot].set(meeting.community))
         belief = self.believe(precomputed, memory, meeting, self.memory_shape.revisits or self.merges)
-        return belief._replace(posterior=PlainWeights.of(belief.log_weights)) if self.multiplies else belief
+        if not self.multiplies:
+            return belief
+        return belief._replace(posterior=PlainWeights.of(belief.log_weights, len(precomputed.likelihood)))
 
     def believe(
         self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting, may_be_known: bool

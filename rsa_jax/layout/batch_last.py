@@ -69,6 +69,8 @@ def _apply(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Opera
         return _scan(equation, operands, size)
     elif name == "while":
         return _while(equation, operands, size)
+    elif name == "cond" and not operands[0].is_batched:
+        results = _switch(equation, operands, size)
     elif name in REWRITES and (rewritten := REWRITES[name](equation, operands)):
         return _play_back(
             jax.make_jaxpr(rewritten)(*map(_one_item, operands)), [operands[0].stored(), *operands[1:]], size
@@ -147,6 +149,16 @@ def _while(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Opera
 
     start = [each.batched(size) for each in operands[first_carry:]]
     return as_operands(jax.lax.while_loop(lambda carried: jnp.any(goes_on(carried).array), step, start))
+
+
+def _switch(equation: JaxprEqn, operands: list[Operand], size: int) -> list[Array]:
+    """All items take the same branch."""
+    index, *inputs = operands
+
+    def take(branch: Jaxpr) -> list[Array]:
+        return [each.batched(size) for each in _play_back(branch, inputs, size)]
+
+    return jax.lax.switch(index.array, [partial(take, branch) for branch in equation.params["branches"]])
 
 
 def _scan_parts(equation: JaxprEqn) -> tuple[int, int]:

@@ -81,14 +81,15 @@ def product_as_sum(equation: JaxprEqn, operands: Sequence[Operand]) -> Callable[
         return None
 
     def add_up(first: int, last: int, factors: Sequence[Array]) -> Array:
-        free, spread = itertools.count(1 + len(shared[0])), []
+        # The terms go last, where a run's own factor mostly has them already.
+        free, spread = itertools.count(len(shared[0])), []
         for factor, (axis,), own_shared in zip(factors, summed, shared, strict=True):
-            matched = [axis, *own_shared]
-            places = [matched.index(each) if each in matched else next(free) for each in range(factor.ndim)]
+            matched = {axis: len(shape)} | {each: place for place, each in enumerate(own_shared)}
+            places = [matched[each] if each in matched else next(free) for each in range(factor.ndim)]
             spread.append(
-                spread_to(lax.slice_in_dim(factor, first, last, axis=axis), (last - first, *shape), places)
+                spread_to(lax.slice_in_dim(factor, first, last, axis=axis), (*shape, last - first), places)
             )
-        return _sum_written_out(spread[0] * spread[1], [0])
+        return _sum_written_out(spread[0] * spread[1], [len(shape)])
 
     def multiplied(*factors: Array) -> Array:
         if terms[0] <= MOST_TERMS:

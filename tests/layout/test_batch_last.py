@@ -104,6 +104,7 @@ def loops(x, i):
         lax.fori_loop(0, i[0], lambda number, total: total + number * x[0, 0, :4], jnp.zeros(4)),
         jax.vmap(lambda own, row: lax.fori_loop(0, own, lambda _, each: 2 * each, row))(i, x),
         lax.cond(i[1] > 0, jnp.sin, jnp.cos, x),
+        lax.map(lambda n: lax.switch(n, [lambda: x[0] * n, lambda: blank, lambda: x[i[0]]]), jnp.arange(4)),
         jax.random.normal(key, (3,)),
     ]
 
