@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from rsa_jax.inference.weights import LogWeights
-from rsa_jax.model.logspace import dot, from_best, safe_log
+from rsa_jax.model.logspace import from_best, safe_log
 
 #: A weight is lost below 1e-38, which is still only 1e-18 of this total.
 LEAST_TOTAL = 1e-20
@@ -26,31 +26,33 @@ Table = Float[Array, "observation lexicon"]
 class PlainWeights(NamedTuple):
     weights: Float[Array, " lexicon"]
     total: Array
-    #: The log weights at the last renewal, and how often each observation was made since then.
+    #: The log weights at the last renewal, and the codes of the observations since then, with −1 for none.
     renewed: LogWeights
-    since: Float[Array, " observation"]
+    since: Int[Array, " period"]
     trials: Array
 
     @classmethod
-    def of(cls, log_weights: LogWeights, observations: int, trials: ArrayLike = 0) -> PlainWeights:
+    def of(cls, log_weights: LogWeights, trials: ArrayLike = 0) -> PlainWeights:
         """The largest log weight must be near 0."""
         weights = jnp.exp(log_weights)
-        return cls(weights, weights.sum(), log_weights, jnp.zeros(observations), jnp.int32(trials))
+        return cls(weights, weights.sum(), log_weights, jnp.full(PERIOD, -1, jnp.int32), jnp.int32(trials))
 
     @property
     def log_weights(self) -> LogWeights:
         return safe_log(self.weights / self.total)
 
     def after(self, code: Array, ratios: Table, likelihood: Table) -> PlainWeights:
-        """Given the observation with this code, or none at −1. `ratios`, at most 1, is exp(`likelihood`)."""
+        """Given the observation with this code. `ratios`, at most 1, is the exp of the log `likelihood`."""
         weights, trials = self.weights * jnp.where(code < 0, 1.0, ratios[code.clip(0)]), self.trials + 1
-        since = self.since + (jnp.arange(len(ratios)) == code)
+        since = jnp.where(jnp.arange(PERIOD) == self.trials % PERIOD, code, self.since).astype(jnp.int32)
         plain = PlainWeights(weights, weights.sum(), self.renewed, since, trials)
 
         def renew(state: tuple[Array, PlainWeights]) -> tuple[Array, PlainWeights]:
             _, old = state
-            renewed = from_best(old.renewed + dot(old.since, likelihood), axis=0)
-            return jnp.array(False), PlainWeights.of(renewed, len(ratios), trials)
+            evidence = sum(
+                jnp.where(each < 0, 0.0, likelihood[each.clip(0)]) for each in jnp.unstack(old.since)
+            )
+            return jnp.array(False), PlainWeights.of(from_best(old.renewed + evidence, axis=0), trials)
 
         # An early renewal leaves the count of trials running, so that all agents stay in step.
         is_due = (trials % PERIOD == 0) | (plain.total < LEAST_TOTAL)

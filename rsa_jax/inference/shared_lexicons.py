@@ -168,9 +168,7 @@ class SharedLexicons[PriorTerms](Engine[SharedTables[PriorTerms], CountMemory, C
         if memory.communities is not None:
             memory = memory._replace(communities=memory.communities.at[meeting.slot].set(meeting.community))
         belief = self.believe(precomputed, memory, meeting, self.memory_shape.revisits or self.merges)
-        if not self.multiplies:
-            return belief
-        return belief._replace(posterior=PlainWeights.of(belief.log_weights, len(precomputed.likelihood)))
+        return belief._replace(posterior=PlainWeights.of(belief.log_weights)) if self.multiplies else belief
 
     def believe(
         self, precomputed: SharedTables, memory: CountMemory, meeting: Meeting, may_be_known: bool
@@ -239,8 +237,7 @@ class SharedLexicons[PriorTerms](Engine[SharedTables[PriorTerms], CountMemory, C
         if self.asks_all or every.size // own.size * min(len(weights), LONG_ROW) < GATHER_COST * LONG_ROW:
             # One product for all that a batch of agents may ask lets them share it.
             return dot(weights, jnp.moveaxis(every, -1, 0))[place] / total
-        # Some versions of XLA are slow at a batch of thin products, and all at a sum without the `where`.
-        return jnp.where(weights == 0, 0.0, own * weights).sum(axis=-1) / total
+        return (own * weights).sum(axis=-1) / total
 
     def mean_lexicon(self, precomputed: SharedTables, belief: CountBelief) -> Lexicon:
         return average(precomputed.lexicons, self.current(precomputed, belief).log_weights)

@@ -18,7 +18,7 @@ def test_a_lexicon_that_has_lost_all_its_weight_can_come_back():
         plain = plain.after(code, jnp.exp(likelihood), jnp.asarray(likelihood))
         return plain, plain.weights / plain.total
 
-    _, found = jax.lax.scan(step, PlainWeights.of(jnp.zeros(3), len(likelihood)), codes)
+    _, found = jax.lax.scan(step, PlainWeights.of(jnp.zeros(3)), codes)
     expected = softmax(
         np.cumsum(np.where(codes[:, None] < 0, 0, likelihood[codes].astype(float)), axis=0), axis=1
     )
