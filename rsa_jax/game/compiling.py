@@ -13,31 +13,24 @@ KEPT_KERNELS = 64
 _finding_a_kernel = threading.Lock()
 
 
-def cpu_options(keeps_barriers: bool = False) -> dict[str, Any]:
-    """XLA's options. A kernel that uses `map_batch_last` needs `keeps_barriers` to be quick.
-
-    Turning off `xla_cpu_use_fusion_emitters` compiles sooner, but has given wrong numbers under JAX 0.10.
-    """
+def cpu_options() -> dict[str, Any]:
+    """XLA's options."""
     if jax.default_backend() != "cpu":
         return {}
-    # This pass splits loops among threads, but ours already keep the cores busy.
-    skipped = ["cpu-parallel-task-assigner"]
-    if keeps_barriers:
-        # Under JAX 0.10, the first drops each `optimization_barrier` too soon, and the second fails on one.
-        skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
     return {
         "xla_backend_optimization_level": 1,  # It compiles sooner, and runs our kernels no slower.
         "xla_cpu_prefer_vector_width": 512,  # Processors with narrower vectors ignore this.
-        "xla_disable_hlo_passes": ",".join(skipped),
+        # This pass splits loops among threads, but ours already keep the cores busy.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     }
 
 
-def compiled(function: Callable[..., Any], *static: Any, keeps_barriers: bool = False) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
     """`function` under `jit`, given its first arguments."""
     with _finding_a_kernel:
-        return kept_kernel(function, static, keeps_barriers)
+        return kept_kernel(function, *static)
 
 
 @lru_cache(KEPT_KERNELS)
-def kept_kernel(function: Callable[..., Any], static: tuple, keeps_barriers: bool) -> Callable[..., Any]:
-    return jax.jit(partial(function, *static), compiler_options=cpu_options(keeps_barriers))
+def kept_kernel(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+    return jax.jit(partial(function, *static), compiler_options=cpu_options())

@@ -95,9 +95,9 @@ def _kernel(plan: Plan, shape: CallShape) -> Callable[..., Run]:
     if shape.last_axis is LastAxis.ANY:
         return compiled(_play, plan.game, _map_batch_first)
     if shape.last_axis is LastAxis.RUNS:
-        return compiled(_play, plan.multiplying_game, map_batch_last, keeps_barriers=True)
+        return compiled(_play, plan.multiplying_game, map_batch_last)
     game = replace(plan.multiplying_game, pairs_at_once=shape.pairs, pairs_last=True)
-    return compiled(_play, game, _map_batch_first, keeps_barriers=True)
+    return compiled(_play, game, _map_batch_first)
 
 
 def _map_batch_first(function: Callable[[PyTree], Run], items: PyTree) -> Run:

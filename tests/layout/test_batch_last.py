@@ -19,7 +19,7 @@ TABLE = jnp.asarray(RNG.normal(size=(3, 4, 256)), jnp.float32)
 
 
 def both_ways(function, items):
-    options = cpu_options(keeps_barriers=True)
+    options = cpu_options()
     ours = jax.jit(lambda items: map_batch_last(function, items), compiler_options=options)(items)
     theirs = jax.jit(jax.vmap(function, out_axes=-1))(items)
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
