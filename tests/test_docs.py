@@ -19,7 +19,9 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem in ("extending", "tutorial")))
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.slow] * (page.stem in ("extending", "fitting", "tutorial"))
+        )
         for page in PAGES
         if blocks(page, "python")
     ],

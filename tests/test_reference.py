@@ -111,12 +111,13 @@ def ask(experiment, case):
 @pytest.mark.parametrize(
     ("changes", "cases", "tolerance"),
     [
-        ({}, range(13), 0.02),
+        ({}, [4, 6, 12], 0.02),
+        pytest.param({}, [0, 1, 2, 3, 5, 7, 8, 9, 10, 11], 0.02, marks=pytest.mark.slow),
         ({"inference": "particles", "effort": 8192}, [4, 6], 0.04),
-        ({"inference": "nuts", "effort": 3000}, [4], 0.05),
+        pytest.param({"inference": "nuts", "effort": 3000}, [4], 0.05, marks=pytest.mark.slow),
         ({"inference": "svi"}, [2, 6], 0.07),
     ],
-    ids=["auto", "particles", "nuts", "svi"],
+    ids=["auto", "auto, the other cases", "particles", "nuts", "svi"],
 )
 def test_community_beliefs(changes, cases, tolerance):
     for number in cases:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 lazy from matplotlib.figure import Figure
 
 from rsa_jax import limits
@@ -55,6 +56,7 @@ class Analysis:
     #: What the summary was made with.
     measures: Sequence[str | Measure] = ()
     tokenize: Tokenizer = words
+    by: Sequence[str] = ()
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -162,21 +164,29 @@ def analyze(
     if isinstance(post_test, str | Path):
         sources.append(Path(post_test).resolve())
     if isinstance(path, Result | pd.DataFrame):
-        return Analysis(
-            corpus.result.title if corpus.result else "", corpus, tables, sources, further, tokenize
-        )
-    return Analysis(
-        Path(path).resolve().name, corpus, tables, [Path(path).resolve(), *sources], further, tokenize
-    )
+        name = corpus.result.title if corpus.result else ""
+    else:
+        name, sources = Path(path).resolve().name, [Path(path).resolve(), *sources]
+    return Analysis(name, corpus, tables, sources, further, tokenize, by)
 
 
-def values_by_game(analysis: Analysis) -> tuple[pd.DataFrame, np.ndarray]:
-    """The `measure`, `episode` and `block` of each cell of a summary, and every game's value in each."""
-    table = number(analysis.trials, analysis.tokenize)
-    parts = [measure(with_measures(games, analysis.measures)) for games, _ in batches(table)]
-    values = np.vstack([np.hstack([curve.values for curve in curves]) for curves in parts]).astype(float)
-    cells, known = _cells(add_up(parts[0], settings=1), table), ~np.isnan(values).all(axis=0)
-    return cells[known].reset_index(drop=True), values[:, known]
+class GameValues(NamedTuple):
+    #: The group's value in each column that tells groups apart.
+    group: dict[str, object]
+    #: The `measure`, `episode` and `block` of each cell of the group's summary.
+    cells: pd.DataFrame
+    values: Float[np.ndarray, "game cell"]
+
+
+def values_by_game(analysis: Analysis) -> Iterator[GameValues]:
+    """For each group of the summary, every game's values."""
+    for group, trials, _ in _groups(analysis.trials, analysis.corpus.messages[:0], list(analysis.by)):
+        table = number(trials, analysis.tokenize)
+        parts = [measure(with_measures(games, analysis.measures)) for games, _ in batches(table)]
+        values = np.vstack([np.hstack([curve.values for curve in curves]) for curves in parts]).astype(float)
+        cells, known = _cells(add_up(parts[0], settings=1), table), ~np.isnan(values).all(axis=0)
+        named = dict(zip(swept_columns(analysis.summary), group.values(), strict=True))
+        yield GameValues(named, cells[known].reset_index(drop=True), values[:, known])
 
 
 def _cells(sums: Sums, table: Numbered) -> pd.DataFrame:

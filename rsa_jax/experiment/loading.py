@@ -302,6 +302,10 @@ def _one_line(error: ValidationError, values: Mapping[str, Any]) -> InputError:
     problem = telling[0]
     if name in TABLES and len(problem["loc"]) > 1:
         where = ".".join(str(part) for part in problem["loc"][:3] if "[" not in str(part) and part != "float")
+        if problem["loc"][2:] == ("[key]",) and problem["type"] == "string_pattern_mismatch":
+            return InputError(
+                f"{name}: write the name {shown(problem['input'])} with letters, digits, - and _"
+            )
         return InputError(f"{where} = {shown(problem['input'])}: {problem['msg'].lower()}")
     reason = problem["msg"].replace("Input should", "should").replace("Tuple", "the list")
     if problem["type"] == "string_pattern_mismatch":

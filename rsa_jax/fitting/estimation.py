@@ -15,7 +15,7 @@ from rsa_jax.errors import InputError, unknown
 from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting import posterior
 from rsa_jax.fitting.comparison import check_folds, held_out, ranking
-from rsa_jax.fitting.curve_result import CurveFit
+from rsa_jax.fitting.curve_result import CurveFit, CurveFitsByGroup
 from rsa_jax.fitting.curves import fit_curves
 from rsa_jax.fitting.grid import GridAxes, grid_estimates, grid_settings, settings_to_search
 from rsa_jax.fitting.groups import Groups, groups_of
@@ -94,7 +94,7 @@ def fit(
     runs: int | None = None,
     columns: Columns = None,
     seed: int = 0,
-) -> Fit | CurveFit:
+) -> Fit | CurveFit | CurveFitsByGroup:
     """Estimate the `free` parameters from played games; the others keep the experiment's values.
 
     By default it fits `to` the "trials", by their likelihood. `method` is then "ml", "grid", "posterior" or
@@ -102,6 +102,7 @@ def fit(
     "player", whose groups get estimates of their own. With `folds`, held-out games are scored too.
 
     A fit `to` the "curves" takes any corpus, and compares its `measures` with `runs` at each setting.
+    Its groups are those of the column `by`, or those that the corpus was analysed by.
     """
     model = Model(experiment, free, lapse=lapse, ranges=ranges)
     if not model.free:
@@ -109,16 +110,18 @@ def fit(
     if to not in ("trials", "curves"):
         raise unknown("aim of a fit", to, ("trials", "curves"))
     unused = (
-        {"method": method, "by": by, "priors": priors, "folds": folds}
+        {"method": method, "priors": priors, "folds": folds}
         if to == "curves"
         else {"measures": measures, "runs": runs}
     )
     for name in (name for name, value in unused.items() if value is not None):
         raise InputError(f"{name} has no effect in a fit to the {to}")
 
-    result: Fit | CurveFit
+    result: Fit | CurveFit | CurveFitsByGroup
     if to == "curves":
-        result = fit_curves(model, data, grid, measures, runs, seed, {"columns": columns} if columns else {})
+        result = fit_curves(
+            model, data, grid, measures, runs, seed, by, {"columns": columns} if columns else {}
+        )
     else:
         request = _Request(
             method or ("posterior" if priors else "grid" if grid else "ml"), grid, priors, draws, steps, folds

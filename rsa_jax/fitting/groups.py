@@ -1,5 +1,6 @@
 """Estimates for each condition, game or player."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,11 @@ class Groups(NamedTuple):
     of_choices: Int[np.ndarray, "record 2"]
 
     def label(self, number: int) -> str:
-        return ", ".join(f"{column} {value}" for column, value in self.names.iloc[number].items())
+        return group_label(self.names.iloc[number].to_dict())
+
+
+def group_label(group: Mapping[str, object]) -> str:
+    return ", ".join(f"{column} {value}" for column, value in group.items())
 
 
 def groups_of(likelihood: Likelihood, by: str) -> Groups:

@@ -1,6 +1,7 @@
 """The figures of fits."""
 
-from itertools import combinations
+from collections.abc import Mapping
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -91,10 +92,7 @@ def plot_curve_fit(curves: pd.DataFrame, settings: pd.DataFrame, free: list[str]
     pairs = pairs[: MOST_PANELS - len(measures) - is_contrast.any()]
     with row_of_panels(len(measures) + is_contrast.any() + len(pairs), title) as (figure, axes):
         for ax, name in zip(axes, measures, strict=False):
-            rows = curves[curves["measure"] == name]
-            if name == "length":
-                first = dict.fromkeys(rows, 1) | {"measure": name, "people_se": 0}
-                rows = pd.concat([pd.DataFrame([first]), rows], ignore_index=True)
+            rows = _rows_of(curves, name)
             draw_curve(
                 ax, rows.assign(mean=rows["people"], se=rows["people_se"]), color="black", label="people"
             )
@@ -104,13 +102,48 @@ def plot_curve_fit(curves: pd.DataFrame, settings: pd.DataFrame, free: list[str]
             )
             draw_curve(ax, rows.assign(mean=middle, se=half / Z), linestyle="", marker="")
             draw_curve(ax, rows.assign(mean=rows["model"], se=0), label="best setting, and its region")
-            ax.set_ylabel("length relative to the first block" if name in OF_LENGTH else label_of(name))
+            ax.set_ylabel(_relative_label(name))
         if is_contrast.any():
             _draw_contrasts(axes[len(measures)], curves[is_contrast])
         axes[0].legend()
         for ax, pair in zip(axes[-len(pairs) :], pairs, strict=True):
             _draw_region(ax, settings, *pair)
     return figure
+
+
+def plot_curve_fits(curves: Mapping[str, pd.DataFrame], estimates: pd.DataFrame, title: str) -> Figure:
+    """The curves of as many groups as there are colours, and every group's estimates."""
+    shown = dict(islice(curves.items(), len(COLOURS)))
+    every = pd.concat(shown.values())["measure"]
+    measures = list(every[~every.isin(CONTRASTS)].unique())[:3]
+    parameters = list(estimates["parameter"].unique())[: MOST_PANELS - len(measures)]
+    with row_of_panels(len(measures) + len(parameters), title) as (figure, axes):
+        for ax, name in zip(axes, measures, strict=False):
+            for (label, own), colour in zip(shown.items(), COLOURS, strict=False):
+                if (own["measure"] == name).any():
+                    rows = _rows_of(own, name)
+                    people = rows.assign(mean=rows["people"], se=rows["people_se"])
+                    draw_curve(ax, people, color=colour, label=label, linestyle="", marker="o")
+                    draw_curve(ax, rows.assign(mean=rows["model"], se=0), color=colour, marker="")
+            ax.set_ylabel(_relative_label(name))
+        if measures:
+            axes[0].legend(title="dots: people; lines: best setting", title_fontsize=10)
+        for ax, name in zip(axes[len(measures) :], parameters, strict=True):
+            _draw_groups(ax, estimates[estimates["parameter"] == name], name)
+    return figure
+
+
+def _rows_of(curves: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """With the first block's length, which is 1 by definition and so was not fitted."""
+    rows = curves[curves["measure"] == measure]
+    if measure != "length":
+        return rows
+    first = dict.fromkeys(rows, 1) | {"measure": measure, "people_se": 0}
+    return pd.concat([pd.DataFrame([first]), rows], ignore_index=True).assign(least=0)
+
+
+def _relative_label(measure: str) -> str:
+    return "length relative to the first block" if measure in OF_LENGTH else label_of(measure)
 
 
 def _draw_contrasts(ax: Axes, rows: pd.DataFrame) -> None:

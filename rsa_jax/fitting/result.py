@@ -17,7 +17,7 @@ from rsa_jax.experiment.schema import Experiment
 from rsa_jax.fitting.free_play import free_play
 from rsa_jax.fitting.likelihood import Likelihood
 from rsa_jax.fitting.model import Model
-from rsa_jax.fitting.reading import Data
+from rsa_jax.fitting.reading import PLAYERS, Data
 from rsa_jax.fitting.replaying import Forecast
 from rsa_jax.game.repair import added_words
 from rsa_jax.results import storage
@@ -63,7 +63,10 @@ def trials_table(likelihood: Likelihood, forecast: Forecast) -> pd.DataFrame:
     previous = encoded.played.previous[encoded.places]
     answered, repeatable = trials.response >= 0, previous >= 0
     log_chances = np.where(likelihood.scored, forecast.log_chances, np.nan)
-    table = rows[["run", "episode", "block", "trial", "speaker", "listener"]].assign(
+    # Where the data state these, replaying the table needs them again.
+    facts = [f"{role}_{fact}" for fact in ("community", "kind") for role in PLAYERS]
+    stated = [name for name in facts if rows[name].notna().any()]
+    table = rows[["run", "episode", "block", "trial", *PLAYERS, *stated]].assign(
         target=pd.Categorical.from_codes(trials.target, world.objects),
         utterance=pd.Categorical.from_codes(trials.utterance, world.utterances),
         response=pd.Categorical.from_codes(np.where(answered, trials.response, -1), world.objects),

@@ -53,8 +53,8 @@ def maximum(likelihood: Likelihood, steps: int) -> Optimum:
     return _by_scoring(likelihood, steps) if likelihood.plan.effort else _by_gradient(likelihood, steps)
 
 
-def _no_maximum(steps: int) -> str:
-    return f"no maximum within {steps} steps; allow more, or start from other values"
+def _no_maximum(steps: int, may_allow_more: bool = True) -> str:
+    return f"no maximum within {steps} steps; {'allow more, or ' * may_allow_more}start from other values"
 
 
 def _by_gradient(likelihood: Likelihood, steps: int) -> Optimum:
@@ -84,7 +84,7 @@ def _by_scoring(likelihood: Likelihood, steps: int) -> Optimum:
         values = model.space.values(found.point)
         own.plan = own.plan_at(values)
         if not found.converged:
-            return Optimum(own, values, _no_maximum(steps), scored=found)
+            return Optimum(own, values, _no_maximum(steps, steps < MOST_SAMPLED_STEPS), scored=found)
         move = (np.abs(found.point - start) / found.local.standard_errors(found.point)).max()
         return Optimum(own, values, "", found.estimates(own), found, move=move)
 

@@ -31,6 +31,7 @@ from rsa_jax.layout.axes import padded_length
 from rsa_jax.model.logspace import LOG_ZERO, dot, floored, from_best, safe_log
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.priors import PARTNER, POPULATION
+from rsa_jax.model.rules import Observation
 
 ADVICE = "let auto sample other hierarchies"
 #: That of one term of a matrix product, where updating one weight is 1.
@@ -260,7 +261,7 @@ class Enumeration(SharedLexicons[Atoms | LogWeights]):
         """The atoms' weights given these partners, up to a factor. Those not yet met are mostly skipped."""
 
         def given_first(count: int) -> Array:
-            return self._weigh_atoms(precomputed, fade * evidence[:count])
+            return self._weigh_atoms(precomputed, evidence[:count] * fade)
 
         if EPISODE not in precomputed.params or not len(evidence):
             return given_first(len(evidence))

@@ -57,6 +57,7 @@ def test_an_engine_that_cannot_serve_a_model_names_those_that_can():
         rsa_jax.simulate(rsa_jax.load("reduction", inference="svi"))
 
 
+@pytest.mark.slow
 def test_the_documented_combinations_work_and_no_others():
     text = (ROOT / "docs" / "experiment.md").read_text().partition("## Combinations")[2].partition("\n## ")[0]
     listed = set()

@@ -56,3 +56,34 @@ def test_a_grid_that_stops_short_of_the_truth_says_so(free_text):
 def test_a_design_that_does_not_match_is_named(free_text):
     with pytest.raises(InputError, match="set blocks to match"):
         rsa_jax.fit(rsa_jax.load("chai-reduction", blocks=4), free_text, "alpha", to="curves")
+
+
+def test_each_condition_gets_the_fit_that_it_would_get_alone(tmp_path):
+    truths = {"cheap": 0.1, "dear": 0.5}
+    games = [
+        rsa_jax.simulate(rsa_jax.load("chai-reduction", alpha=6, cost_weight=cost), runs=GAMES, seed=3).trials
+        for cost in truths.values()
+    ]
+    both = pd.concat(
+        [games[0].assign(price="cheap"), games[1].assign(price="dear", run=games[1]["run"] + 99)]
+    )
+    options = {"to": "curves", "grid": {"cost_weight": "0:0.7:15"}}
+    start = rsa_jax.load("chai-reduction", alpha=6)
+    fit = rsa_jax.fit(start, both, "cost_weight", by="price", **options)
+    for row, own in zip(fit.estimates.itertuples(), games, strict=True):
+        assert row.low <= truths[row.price] <= row.high
+        alone = rsa_jax.fit(start, own, "cost_weight", **options)
+        pd.testing.assert_frame_equal(fit.fits[f"price {row.price}"].diagnostics, alone.diagnostics)
+    assert list(pd.read_csv(fit.save(tmp_path / "fit") / "curves.csv"))[:2] == ["price", "measure"]
+    # A relative length may fall below 1, and so may its band.
+    last = fit.curves.query("price == 'cheap' and measure == 'length'").iloc[-1]
+    for figure in (fit.plot(), fit.fits["price cheap"].plot()):
+        corners = figure.axes[0].collections[0].get_paths()[0].vertices
+        lowest = corners[corners[:, 0] == last["block"], 1].min()
+        assert lowest == pytest.approx(last["people"] - 1.96 * last["people_se"])
+
+    summary = rsa_jax.analyze(both, by="price").summary
+    cheap, dear = rsa_jax.fit(start, summary, "cost_weight", **options).estimates["estimate"]
+    assert cheap < 0.3 < dear
+    with pytest.raises(InputError, match=r"price dear: .* 3 games"):
+        rsa_jax.fit(start, both.query("run <= 101"), "cost_weight", by="price", **options)

@@ -139,6 +139,7 @@ def sampled():
     return game, rsa_jax.simulate(game, runs=1024).trials
 
 
+@pytest.mark.slow
 def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monkeypatch):
     # A short ladder, 256 to 4,096, on which the bias is plain and each rung is quick.
     bank_efforts(monkeypatch, 1024, 4096)
@@ -152,6 +153,7 @@ def test_a_banks_effort_is_raised_until_the_estimate_stops_moving(sampled, monke
     assert abs(row["estimate"] - 8) < abs(fixed["estimate"] - 8) / 2 and "raise effort" in fixed["note"]
 
 
+@pytest.mark.slow
 def test_an_estimate_that_still_moves_at_the_greatest_effort_is_refused(sampled, monkeypatch):
     bank_efforts(monkeypatch, 256, 256)
     with pytest.warns(RuntimeWarning, match="from 64 to 256 still moved alpha"):

@@ -266,3 +266,16 @@ def test_lapses_reach_exact_curves():
 def test_bad_populations_name_their_value(keys, cause):
     with pytest.raises(rsa_jax.InputError, match=cause):
         rsa_jax.load("community", **keys)
+
+
+def test_a_replays_own_table_keeps_its_players_kinds():
+    experiment = rsa_jax.load("chai-reduction", kinds={"dull": {"agents": 1, "alpha": 0.5}})
+    trials = rsa_jax.simulate(experiment, runs=4).trials
+    renamed = trials.assign(**{role: "p" + trials[role].astype(str) for role in ("speaker", "listener")})
+    first = rsa_jax.replay(experiment, renamed)
+    close(rsa_jax.replay(experiment, first)["log_p_utterance"], first["log_p_utterance"], 1e-9)
+
+
+def test_a_kinds_name_is_explained():
+    with pytest.raises(rsa_jax.InputError, match="letters, digits"):
+        rsa_jax.load("chai-network", kinds={"a.b": {"share": 0.5, "alpha": 3}})

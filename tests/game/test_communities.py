@@ -5,6 +5,7 @@ import pytest
 from support import close, curve
 
 import rsa_jax
+from rsa_jax.model.rules import mean_log_utility
 
 KEYS = {"words": 2, "max_length": 1, "bias": 0, "alpha": 3, "population_sd": 0.3, "community_sd": 1.5}
 PARTNERS = {"ann": ["a"], "bob": ["b", "c"], "cy": ["a", "b"]}
@@ -35,7 +36,7 @@ def brute_force(asked, partner_sd):
         ("bank", 1.2, ["a", "c"]),
         ("lineage", 0.3, ["a", "c"]),
         ("lineage", 0.3, ["c"]),
-        ("particles", 0.3, ["a", "b"]),
+        pytest.param("particles", 0.3, ["a", "b"], marks=pytest.mark.slow),
     ],
 )
 def test_overlap_against_brute_force(inference, partner_sd, asked):
@@ -48,6 +49,7 @@ def test_overlap_against_brute_force(inference, partner_sd, asked):
     close(found.listener, brute_force(asked, partner_sd), 0.015)
 
 
+@pytest.mark.slow
 def test_simulated_agents_of_several_communities_hold_those_beliefs():
     keys = {
         "communities": ["a", ["b", "a"], "b", "c"],
@@ -65,6 +67,7 @@ def test_simulated_agents_of_several_communities_hold_those_beliefs():
     close(found.speaker.loc[last["target"], last["utterance"]], last["p_utterance"], 0.02)
 
 
+@pytest.mark.slow
 def test_a_newcomer_switches_codes_only_with_a_community_level():
     result = rsa_jax.sweep("newcomer", {"community_sd": [1.5, 0]}, runs=96, keep_trials=True)
     with_level, without = curve(result, "switching").reshape(2, 2).mean(axis=1)
@@ -84,3 +87,18 @@ def test_a_newcomer_switches_codes_only_with_a_community_level():
         ]
         gaps += [np.mean(each)] if each else []
     close(curve(result, "switching")[1], np.mean(gaps), 1e-9)
+
+
+def as_to_a_stranger(view, target, params):
+    return mean_log_utility(view.stranger(view.community), target, params)
+
+
+def test_a_rule_that_asks_of_a_stranger_counts_the_present_partner():
+    """A game skips the partners not yet met, and a prediction skips none."""
+    keys = {"words": 2, "max_length": 1, "conjunctions": "all", "blocks": 1, "agents": 4}
+    experiment = rsa_jax.load("chai-network", utility=as_to_a_stranger, **keys)
+    trials = rsa_jax.simulate(rsa_jax.load(experiment, record=["probabilities"]), runs=1).trials
+    last = trials.query("episode == 1").iloc[-1]
+    before = trials.loc[: last.name - 1]
+    speaker = rsa_jax.predict(experiment, before, agent=last["speaker"], run=1).speaker
+    assert last["p_utterance"] == pytest.approx(speaker.loc[last["target"], last["utterance"]], abs=1e-4)

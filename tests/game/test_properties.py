@@ -36,6 +36,7 @@ def test_agents_who_never_met_agree_by_chance(networks):
     assert within_error(words[2].to_numpy()[32:] == words[2].to_numpy()[:-32], chance)
 
 
+@pytest.mark.slow
 def test_the_spread_across_seeds_is_the_standard_error():
     results = [rsa_jax.simulate("community", runs=33, seed=seed) for seed in range(16)]
     means, errors = (
@@ -78,7 +79,12 @@ def test_summary_and_contrasts_follow_from_the_trials(networks):
 @pytest.mark.parametrize(
     ("name", "complete", "none"),
     [
-        ("community", {"community_sd": 0, "partner_sd": 0}, {"population_sd": 0, "community_sd": 0}),
+        pytest.param(
+            "community",
+            {"community_sd": 0, "partner_sd": 0},
+            {"population_sd": 0, "community_sd": 0},
+            marks=pytest.mark.slow,
+        ),
         ("chai-network", {"pooling": "complete"}, {"pooling": "none"}),
     ],
 )

@@ -203,7 +203,9 @@ def brute_force_membership(experiment, history):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"inference": "bank"}, {"inference": "particles", "effort": 8192}], ids=["bank", "particles"]
+    "changes",
+    [{"inference": "bank"}, pytest.param({"inference": "particles", "effort": 8192}, marks=pytest.mark.slow)],
+    ids=["bank", "particles"],
 )
 def test_guessed_membership_against_brute_force(changes):
     said = [("a", "c1", "w1"), ("b", "c2", "w2"), ("x", "unknown", "w2"), ("y", "unknown", "w2")]

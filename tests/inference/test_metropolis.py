@@ -17,7 +17,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", ["counted senses", *(pytest.param(each, marks=pytest.mark.slow) for each in list(CASES)[1:])]
+)
 def test_it_gives_each_trial_its_enumerated_chances(case):
     name, keys = CASES[case]
     exact = rsa_jax.load(name, **keys)
@@ -37,6 +39,7 @@ def test_it_finds_a_rare_lexicon_and_ignores_what_none_allows():
     close(rsa_jax.predict(sampled, history).lexicon, [[1, 1], [1, 1], [0, 1]], 1e-6)
 
 
+@pytest.mark.slow
 def test_a_prior_too_large_to_enumerate_is_sampled_and_states_its_error():
     diagnostics = rsa_jax.simulate(rsa_jax.load("taxonomy", words=12, blocks=2), runs=8).diagnostics
     assert diagnostics["engine"][0] == "metropolis" and 0 < diagnostics["numerical_error"][0] <= 0.04

@@ -118,6 +118,7 @@ def test_densities_of_latents_against_scipy():
         close(jax.jit(own.value)(at), value, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_sparse_prior_with_a_fixed_site_against_importance_sampling():
     def sparse(world, params):
         floor = numpyro.sample("population", dist.Delta(0.01))
@@ -130,6 +131,7 @@ def test_a_sparse_prior_with_a_fixed_site_against_importance_sampling():
     close(rsa_jax.predict(experiment, HEARD).lexicon, expected, 0.012)
 
 
+@pytest.mark.slow
 def test_a_prior_with_narrow_modes_against_importance_sampling():
     def bimodal(world, params):
         modes = dist.MixtureSameFamily(

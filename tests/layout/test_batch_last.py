@@ -124,7 +124,11 @@ def test_primitives_give_what_vmap_gives(function, length):
     ("preset", "keys"),
     [
         ("chai-network", {"post_test": True, "lapse": 0.1}),
-        ("reduction", {"agents": 5, "topology": "mixing", "episodes": 5, "blocks": 2, "repair_above": 0.7}),
+        pytest.param(
+            "reduction",
+            {"agents": 5, "topology": "mixing", "episodes": 5, "blocks": 2, "repair_above": 0.7},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_whole_runs_give_what_vmap_gives(preset, keys):

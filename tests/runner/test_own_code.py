@@ -29,6 +29,7 @@ def test_constrained_sites_agree_with_the_beta_prior():
     close(own.lexicon, built_in.lexicon, 0.02)
 
 
+@pytest.mark.slow
 def test_a_discrete_hierarchy_agrees_with_the_exact_one():
     history = [{"partner": who, "role": "listener", "utterance": "w1", "target": "o2"} for who in "ab"]
     own = rsa_jax.load("chai-network", prior=own_code.beta_bernoulli, effort=20_000)
