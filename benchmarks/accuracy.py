@@ -1,20 +1,18 @@
 """The default engines against slower ones.
 
-curves RUNS [ROW...]   `community` against the rows of filter_curves.csv
-first ROW...           its second block, and the filter's, against plain Monte Carlo on 67 million lexicons
+curves RUNS [ROW...]   `community` against the rows of reference_curves.csv
+first ROW...           its second block, and the reference's, against Monte Carlo on millions of lexicons
 replayed               societies and large lexicons, replayed by a slower engine
-filter                 makes filter_curves.csv anew, which needs a GPU to finish in minutes
 histories              the large presets' listeners against NUTS
 """
 
 import sys
 import time
-from pathlib import Path
 
 import first_meeting
 import numpy as np
 import pandas as pd
-import particle_filter
+import reference_curves
 import slow_sampler
 from scipy.stats import sem
 
@@ -23,8 +21,7 @@ from rsa_jax.runner.checked_runs import SettingRuns, choose_effort, expected_cur
 from rsa_jax.runner.devices import Devices
 from rsa_jax.runner.job import Job
 
-CURVES = Path(__file__).with_name("filter_curves.csv")
-KEYS = ["alpha", "cost_weight", "population_sd", "community_sd", "partner_sd", "discount"]
+KEYS = list(reference_curves.BOX)
 MEASURES = ("length", "accuracy", "in_group_length", "out_group_length")
 #: An experiment, its runs, and the engine and effort that replay them.
 REPLAYED = [
@@ -41,11 +38,14 @@ HISTORIES = [(2, 1 / 6), (1, 1 / 3), (2, 1 / 2), (1, 5 / 6), (2, 1), (1, 1)]
 
 def curves(count: str = "1024", *rows: str) -> None:
     """The largest gap among the 26 means, and the standard error of ours there."""
-    stored = pd.read_csv(CURVES, index_col=KEYS)
-    for setting, expected in stored.iloc[list(map(int, rows)) or slice(None)].iterrows():
+    for setting, expected in reference_curves.stored().iloc[list(map(int, rows)) or slice(None)].iterrows():
         experiment = rsa_jax.load("community", **dict(zip(KEYS, setting, strict=True)))
         runs, start = int(count), time.process_time()
-        result = rsa_jax.simulate(experiment, runs=runs)
+        try:
+            result = rsa_jax.simulate(experiment, runs=runs)
+        except rsa_jax.ComputeError as error:
+            print(*setting, f"no numbers: {error}", flush=True)
+            continue
         ours = pd.concat(result.summary.query(f"measure == '{name}'") for name in MEASURES)
         gaps = ours["mean"].to_numpy() - expected.to_numpy()
         worst = np.abs(gaps).argmax()
@@ -61,14 +61,15 @@ def curves(count: str = "1024", *rows: str) -> None:
 
 
 def first(*rows: str) -> None:
-    for setting, expected in pd.read_csv(CURVES, index_col=KEYS).iloc[list(map(int, rows))].iterrows():
+    for setting, expected in reference_curves.stored().iloc[list(map(int, rows))].iterrows():
         changes = dict(zip(KEYS, setting, strict=True))
         dyads = rsa_jax.load("community", agents=2, blocks=2, post_test=False, **changes)
         ours = rsa_jax.simulate(dyads, runs=4096).summary.query("measure == 'length'").iloc[-1]
+        plain = first_meeting.play(reference_curves.numbers(changes), 4096, 2**15, blocks=2)[1][:, 1, 0]
         print(
             *setting,
-            f"ours {ours['mean']:.3f} ± {ours['se']:.3f}; the filter {expected['length_1_2']:.3f};",
-            f"plain Monte Carlo {first_meeting.lengths(2, 2**26, **changes)[1]:.3f}",
+            f"ours {ours['mean']:.3f} ± {ours['se']:.3f}; the reference {expected['length_1_2']:.3f};",
+            f"plain Monte Carlo {plain.mean():.3f} ± {sem(plain):.3f}",
         )
 
 
@@ -92,15 +93,6 @@ def replayed() -> None:
             f"{gaps[worst]:+.3f} ± {ses[worst]:.3f} in stretch {worst + 1} of {len(gaps)}",
             flush=True,
         )
-
-
-def refill() -> None:
-    stored = pd.read_csv(CURVES, index_col=KEYS)
-    for setting in stored.index:
-        stored.loc[setting] = particle_filter.curves(
-            1536, 2**19, **dict(zip(KEYS, setting, strict=True))
-        ).mean(0)
-    stored.to_csv(CURVES, float_format="%.3f")
 
 
 def histories(*presets: str) -> None:
@@ -129,7 +121,7 @@ def histories(*presets: str) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {"curves": curves, "first": first, "replayed": replayed, "filter": refill, "histories": histories}
+    jobs = {"curves": curves, "first": first, "replayed": replayed, "histories": histories}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](*sys.argv[2:])

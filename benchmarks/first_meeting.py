@@ -9,7 +9,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from particle_filter import BLOCKS, LEANS, LENGTHS, TRIALS, Numbers, product, side_and_target, tables
+from particle_filter import BLOCKS, LEANS, LENGTHS, Numbers, product, side_and_target, tables
 from scipy.special import softmax
 
 HISTORIES_AT_ONCE = 64
@@ -43,11 +43,11 @@ def expectations(p: Numbers, counts: np.ndarray, lexicons_each: int, key: jax.Ar
     return means[which].reshape(-1, 2, 6, 2)
 
 
-def play(p: Numbers, pairs: int, lexicons_each: int) -> tuple[np.ndarray, np.ndarray]:
+def play(p: Numbers, pairs: int, lexicons_each: int, blocks: int = BLOCKS) -> tuple[np.ndarray, np.ndarray]:
     """Agents' faded counts by role, utterance and object; and each pair's length and accuracy by block."""
     counts, every, trials = np.zeros((pairs, 2, 2, 6, 2), np.float32), np.arange(pairs), []
     random = np.random.default_rng(1)
-    for trial in range(TRIALS):
+    for trial in range(2 * blocks):
         side, target = side_and_target(trial)
         beliefs = expectations(p, counts.reshape(-1, 2, 6, 2), lexicons_each, jax.random.key(trial))
         speaker, listener = beliefs[side::2], beliefs[1 - side :: 2]
@@ -59,4 +59,4 @@ def play(p: Numbers, pairs: int, lexicons_each: int) -> tuple[np.ndarray, np.nda
         counts[every, 1 - side, 0, utterance, target] += 1
         counts *= p["discount"]
         trials.append([softmax(utilities, axis=1) @ LENGTHS, chances[:, target]])
-    return counts, np.transpose(trials, (2, 0, 1)).reshape(pairs, BLOCKS, -1, 2).mean(axis=2)
+    return counts, np.transpose(trials, (2, 0, 1)).reshape(pairs, blocks, -1, 2).mean(axis=2)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import reference_curves
 from harness import agreement, figure
 from harness.report import Report
 from harness.rows import Row
@@ -44,6 +45,17 @@ def test_particle_filter_gives_the_reference_curves():
     # Means over an episode, whose se from 32 networks is at most about 0.03.
     curves = by_numpy(Workload("community", 32)).reshape(2, 3, 4)
     np.testing.assert_allclose(curves.mean(axis=2), expected.mean(axis=2), atol=0.1)
+
+
+@pytest.mark.slow
+def test_the_reference_program_gives_the_reference_curves():
+    expected = json.loads((Path(__file__).parent / "reference" / "community-curves.json").read_text())[
+        "community"
+    ]
+    setting = dict(zip(reference_curves.BOX, [12, 7, 1, 1, 1, 1], strict=True))
+    means = reference_curves.curves(256, 4096, setting).mean(axis=0)
+    # Up to four standard errors of 256 networks, part of which so few lexicons take.
+    np.testing.assert_allclose(means[:24], np.ravel([expected["length"], expected["accuracy"]]), atol=0.08)
 
 
 def test_memo_gives_the_same_tables():

@@ -92,7 +92,7 @@ def test_community_curves(name):
 
 @pytest.mark.slow
 def test_nearly_alike_partners():
-    """Expected values: benchmarks/particle_filter.py, 1,536 networks of 524,288 particles an agent."""
+    """Expected values: benchmarks/reference_curves.csv, 1,536 networks of 524,288 particles an agent."""
     result = rsa_jax.simulate(rsa_jax.load("community", partner_sd=0.1, effort=4096), runs=512)
     accuracy = [0.497, 0.614, 0.717, 0.820, 0.650, 0.783, 0.864, 0.880, 0.833, 0.869, 0.918, 0.926]
     close(curve(result, "accuracy"), accuracy, 0.05)
