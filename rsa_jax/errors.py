@@ -23,7 +23,8 @@ class ComputeError(RsaJaxError, RuntimeError):
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     """An error for a name that is not among `known`, with the nearest one or the choices."""
     names = [str(each) for each in known]
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    # Agent 16 is no slip for agent 6.
+    nearest = [] if str(name).isdecimal() else difflib.get_close_matches(str(name).lower(), names, n=1)
     listed = ", ".join(names[:16]) + (", ..." if len(names) > 16 else "")
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {listed}"
     return InputError(f"unknown {kind} {name!r}; {hint}")

@@ -53,7 +53,7 @@ def _load(name: str) -> Any:
     try:
         import spacy
     except ImportError:
-        raise RsaJaxError("tagging needs spaCy: install rsa-jax with its 'spacy' extra") from None
+        raise RsaJaxError("tagging needs spaCy; install rsa_jax with its `spacy` extra") from None
     try:
         return spacy.load(name, exclude=["ner", "lemmatizer"])
     except OSError:

@@ -139,14 +139,31 @@ def _judged(
     The cells are correlated, so the bootstrap says how far behind the best the truth may fall. In each
     resample the best setting plays the truth, and the simulations' own noise is added in proportion.
     """
-    # Where every game is perfect, one mistake would still move the mean.
-    variances = np.maximum(observed.deviations.var(axis=0), (0.25 / observed.games) ** 2)
-    weights = 1 / np.sqrt(variances + np.nanmean(errors**2, axis=0))
+    simulated = np.nanmean(errors**2, axis=0)
+    variances, deviations = _uncertainty(observed, simulated * runs)
+    weights = 1 / np.sqrt(variances + simulated)
     misfit = weights * (means - observed.mean)
     distance = np.square(misfit).sum(axis=1)
     best = np.nanargmin(distance)
-    noise = weights * observed.deviations * np.sqrt(1 + observed.games / runs)
+    noise = weights * deviations * np.sqrt(1 + observed.games / runs)
     behind = [np.nanmax(distance[best] - distance + 2 * (misfit - misfit[best]) @ each) for each in noise]
     return settings.assign(
         distance=distance, fits=distance - distance[best] <= max(np.quantile(behind, 0.95), 3.84)
     )
+
+
+def _uncertainty(
+    observed: Observed, between_runs: Float[np.ndarray, " cell"]
+) -> tuple[Float[np.ndarray, " cell"], Float[np.ndarray, "resample cell"]]:
+    """The variance of each of the people's means, and draws of their errors.
+
+    A few games often agree by chance, above all at a ceiling, and would then pin the fit to that cell. So
+    games are taken to vary at least as much as the model's runs do, and the errors follow Student's t.
+    """
+    games, own, rng = observed.games, observed.deviations.var(axis=0), np.random.default_rng(0)
+    # Where every game is perfect, one mistake would still move the mean.
+    variances = np.maximum(np.maximum(own * games / (games - 1), between_runs / games), (0.25 / games) ** 2)
+    standard = rng.normal(size=observed.deviations.shape)
+    np.divide(observed.deviations, np.sqrt(own), out=standard, where=own > 1e-12)
+    widening = (games - 1) / rng.chisquare(games - 1, (len(standard), 1))
+    return variances, standard * np.sqrt(variances * widening)

@@ -52,7 +52,10 @@ def observe(
         except InputError as error:
             if not sample.group:
                 raise
-            raise InputError(f"{group_label(sample.group)}: {error}") from None
+            gap = " (NA stands for an empty cell)" * ("NA" in sample.group.values())
+            raise InputError(
+                f"{group_label(sample.group)}{gap}: {error}; to fit the other groups, remove this one's rows"
+            ) from None
 
 
 def relative(cells: pd.MultiIndex, values: np.ndarray, means: np.ndarray) -> np.ndarray:

@@ -68,14 +68,14 @@ def plot_fit(
     return figure
 
 
-def _draw_groups(ax: Axes, rows: pd.DataFrame, name: str) -> None:
+def _draw_groups(ax: Axes, rows: pd.DataFrame, name: str, colour: str = COLOURS[0]) -> None:
     columns, is_few = list(rows.columns[: list(rows).index("parameter")]), len(rows) <= MOST_NAMED_GROUPS
     if "identified" in rows:
         rows = rows[rows["identified"]]
     rows = rows if is_few else rows.sort_values("estimate")
     places = np.arange(len(rows))
-    ax.vlines(places, rows["low"], rows["high"], color=COLOURS[0], alpha=1 if is_few else 0.35)
-    ax.plot(places, rows["estimate"], "o", color=COLOURS[0], markersize=5 if is_few else 2)
+    ax.vlines(places, rows["low"], rows["high"], color=colour, alpha=1 if is_few else 0.35)
+    ax.plot(places, rows["estimate"], "o", color=colour, markersize=5 if is_few else 2)
     names = [" ".join(map(str, row)) for row in rows[columns].to_numpy()]
     ax.set_xticks(places if is_few else [], names if is_few else [], rotation=30 * (len("".join(names)) > 30))
     ax.set(
@@ -127,9 +127,9 @@ def plot_curve_fits(curves: Mapping[str, pd.DataFrame], estimates: pd.DataFrame,
                     draw_curve(ax, rows.assign(mean=rows["model"], se=0), color=colour, marker="")
             ax.set_ylabel(_relative_label(name))
         if measures:
-            axes[0].legend(title="dots: people; lines: best setting", title_fontsize=10)
+            axes[0].legend(title="dots and bands: people\nlines: best setting", title_fontsize=10)
         for ax, name in zip(axes[len(measures) :], parameters, strict=True):
-            _draw_groups(ax, estimates[estimates["parameter"] == name], name)
+            _draw_groups(ax, estimates[estimates["parameter"] == name], name, colour="black")
     return figure
 
 

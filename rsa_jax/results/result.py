@@ -182,7 +182,7 @@ class Result:
             beliefs = replayed_beliefs(experiment, trials)
         return plot_run(trials, beliefs, f"{experiment.name}, run {run}", agents)
 
-    def to_xarray(self) -> xarray.Dataset:
+    def to_xarray(self) -> "xarray.Dataset":  # In quotes, since xarray is optional.
         """The summary's `mean`, `se` and `n`, by each swept name, the measure, episode and block."""
         if find_spec("xarray") is None:
             raise InputError("to_xarray needs xarray; install rsa_jax with its `xarray` extra")

@@ -27,6 +27,15 @@ def test_the_region_covers_the_truth_and_rejects_most_settings(trials):
     assert covered >= 25 and max(shares) < 0.4
 
 
+@pytest.mark.filterwarnings("ignore:the fit did not converge")
+def test_the_region_covers_the_truth_for_few_games_whose_late_blocks_all_agree():
+    games = rsa_jax.simulate(rsa_jax.load("reduction", alpha=6), runs=6 * 40, seed=2).trials
+    games = games.assign(corpus=(games["run"] - 1) // 6)
+    fit = rsa_jax.fit("reduction", games, "alpha", to="curves", by="corpus", grid={"alpha": "1:20:20"})
+    # A true 95% region falls short of this count about once in 300 seeds.
+    assert (fit.region["alpha"] == 6).sum() >= 34 and (fit.region["alpha"] == 1).sum() < 20
+
+
 @pytest.fixture
 def free_text(trials, tmp_path):
     """The agents' games as people might have typed them, three times as wordy."""
