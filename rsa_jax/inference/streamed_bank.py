@@ -21,7 +21,7 @@ from rsa_jax.model.logspace import LOG_ZERO, dot
 from rsa_jax.model.meanings import Params
 from rsa_jax.model.rules import Index, Tables
 
-#: One chunk fits a core's cache, but it takes this many to keep an accelerator busy.
+#: One chunk fits a core's cache, but is far too little work for one step of an accelerator.
 ACCELERATOR_CHUNKS = 64
 
 

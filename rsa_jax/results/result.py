@@ -187,11 +187,7 @@ class Result:
         if find_spec("xarray") is None:
             raise InputError("to_xarray needs xarray; install rsa_jax with its `xarray` extra")
         axes = [*swept_columns(self.summary), "measure", "episode", "block"]
-        # Not every version of xarray takes pandas' own type of text.
-        table = self.summary.astype(
-            {name: object for name in axes if self.summary[name].dtype.kind not in "fib"}
-        )
-        return table.set_index(axes)[["mean", "se", "n"]].to_xarray()
+        return self.summary.set_index(axes)[["mean", "se", "n"]].to_xarray()
 
     def _rows_of_run(self, table: str, run: int) -> pd.DataFrame:
         for part in self._parts(table):

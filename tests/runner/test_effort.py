@@ -14,7 +14,11 @@ from support import bank_efforts, close, curve, in_process
 
 import rsa_jax
 from rsa_jax.game.opening import ROOT, UNLISTED
+from rsa_jax.inference import streamed_bank
+from rsa_jax.inference.engine import MemoryShape, Pooling
 from rsa_jax.inference.linear_algebra import inverse, shortfall
+from rsa_jax.inference.shared_lexicons import CountMemory
+from rsa_jax.inference.streamed_bank import Chunks, StreamedBank
 from rsa_jax.runner import checked_runs, job
 from rsa_jax.runner.effort import check_effort
 from rsa_jax.runner.job import Job
@@ -140,3 +144,17 @@ def test_small_matrices_against_numpy():
     assert np.isnan(jax.vmap(inverse)(indefinite)).all()
     raised = indefinite + jax.vmap(shortfall, (0, None))(indefinite, -1.0)
     close(np.linalg.eigvalsh(raised), np.maximum(np.linalg.eigvalsh(indefinite), -1), 1e-4)
+
+
+def test_an_accelerator_weighs_the_same_lexicons_many_chunks_at_a_time(monkeypatch):
+    plan = plan_of()
+    bank = StreamedBank(plan.engine.theory, plan.structure.unpooled_sites, MemoryShape(), Pooling.NONE, 64)
+    counts = np.zeros((1, 24), np.float32)
+    counts[0, [3, 14]] = 1
+    memory = CountMemory(counts, None, np.inf)
+    # These chunks end part of the way through the second step.
+    chunks = Chunks(plan.structure.params, 5, streamed_bank.ACCELERATOR_CHUNKS + 3)
+    one_by_one = bank.moments(chunks, memory)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for ours, expected in zip(bank.moments(chunks, memory), one_by_one, strict=True):
+        close(ours, expected, 1e-4)
