@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from rsa_jax.corpora.analysis import Analysis, analyze
 from rsa_jax.errors import ComputeError, InputError

@@ -260,7 +260,7 @@ def _checksum(trace: tuple[Any, Any]) -> str:
                 raise ValueError(
                     "it keeps a JAX array from one call to the next; cache a NumPy array instead"
                 )
-            is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
+            is_key = hasattr(constant, "dtype") and jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
             digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     return digest.hexdigest()
 
