@@ -225,7 +225,7 @@ def test_tagging_says_what_it_needs(monkeypatch):
     with pytest.raises(InputError, match="an English spaCy pipeline"):
         corpora.tag(games(("a",)), SimpleNamespace(lang="de", pipe_names=["tagger", "parser"]))
     monkeypatch.setitem(sys.modules, "spacy", None)
-    with pytest.raises(RsaJaxError, match="'spacy' extra"):
+    with pytest.raises(RsaJaxError, match="`spacy` extra"):
         corpora.tag(games(("a",)))
 
 

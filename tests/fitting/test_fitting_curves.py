@@ -17,6 +17,7 @@ def trials():
     return rsa_jax.simulate(rsa_jax.load("chai-reduction", **TRUTH), runs=GAMES * SAMPLES, seed=7).trials
 
 
+@pytest.mark.slow
 def test_the_region_covers_the_truth_and_rejects_most_settings(trials):
     covered, shares = 0, []
     for _, sample in trials.groupby((trials["run"] - 1) // GAMES):

@@ -43,6 +43,7 @@ def test_parameters_that_trade_off_are_identified_if_both_are_at_their_limits():
     assert estimates["low"].tolist() == pytest.approx([1 - likelihood_ratio_interval(0, 24)[1]] * 2, abs=3e-3)
 
 
+@pytest.mark.slow
 def test_an_interval_does_not_end_where_a_profile_loses_its_way():
     # These players never err, so the likelihood is a plateau with cliffs.
     flawless = rsa_jax.load("chai-reduction", **TRUTH | {"discount": 1.0, "epsilon": 0.0})
@@ -122,6 +123,7 @@ def test_the_truth_is_recovered_from_another_start(dyads):
     assert fit.experiment.alpha == fit.values["alpha"]
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(dyads):
     samples = dyads.groupby((dyads["run"] - 1) // DYADS)
     found = pd.concat(rsa_jax.fit("chai-reduction", sample, list(TRUTH)).estimates for _, sample in samples)
@@ -220,7 +222,7 @@ def test_the_command_writes_its_files_and_fails_without_convergence(dyads, tmp_p
         ({"lapse": 2}, "lapse = 2.*less than or equal to 1"),
         ({"folds": 3}, "number of games, 2"),
         ({"to": "curve"}, "did you mean 'curves'"),
-        ({"to": "curves", "by": "game"}, "by has no effect"),
+        ({"to": "curves", "by": "game"}, "cannot be fitted by game"),
         ({"runs": 10}, "runs has no effect"),
         ({"method": "hierarchical"}, "needs by"),
         ({"method": "hierarchical", "by": "game"}, "2 groups are too few"),

@@ -38,6 +38,7 @@ def hierarchy():
     return rsa_jax.fit(game, varied, "alpha", by="player", method="hierarchical")
 
 
+@pytest.mark.slow
 def test_the_spread_between_players_is_recovered(hierarchy):
     rows = hierarchy.estimates.set_index("parameter")
     assert hierarchy.converged and len(hierarchy.groups) == 800
@@ -46,6 +47,7 @@ def test_the_spread_between_players_is_recovered(hierarchy):
     assert rsa_jax.load(hierarchy.experiment).vary
 
 
+@pytest.mark.slow
 def test_a_posterior_opens_in_arviz(hierarchy):
     pytest.importorskip("arviz")
     draws = hierarchy.to_arviz().posterior["alpha_spread"]

@@ -196,6 +196,7 @@ def test_committed_agents_never_change_and_their_share_can_be_swept():
     assert without < 0.7 and with_rebels > 0.85
 
 
+@pytest.mark.slow
 def test_a_kinds_number_and_a_changes_are_recovered():
     keys = {
         "kinds": {"dull": {"agents": 3, "alpha": 1.0}},

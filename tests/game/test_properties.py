@@ -174,6 +174,7 @@ def test_kernels_lower_for_gpus_and_tpus(name, changes):
         assert not any("xf64>" in line or "callback" in line for line in lines)
 
 
+@pytest.mark.slow
 def test_declared_shortcuts_agree_with_their_numpyro_models():
     experiment = rsa_jax.load("community", population_sd=0.5, community_sd=2, effort=64)
     world, params = rsa_jax.assemble(experiment)[0].schedule.world, experiment.numbers()

@@ -27,6 +27,7 @@ def tilt(trials, one, other):
     return (1.0 * (said == one) - (said == other)).groupby(trials["run"]).mean()
 
 
+@pytest.mark.slow
 def test_drawn_populations_favour_no_word():
     # So high an alpha would turn any shared error into a convention.
     keys = {"episodes": 1, "blocks": 1, "agents": 2, "alpha": 256, "cost_weight": 0.9, "effort": 256}
@@ -147,6 +148,7 @@ def test_a_prior_with_narrow_modes_against_importance_sampling():
     close(rsa_jax.predict(experiment, HEARD[:1]).lexicon, expected, 0.025)
 
 
+@pytest.mark.slow
 def test_a_degenerate_sample_gives_no_numbers(monkeypatch):
     thin = rsa_jax.load("arbitrariness", prior="beta", effort=2, learn_from="target")
     with pytest.raises(rsa_jax.ComputeError, match="degenerated"):

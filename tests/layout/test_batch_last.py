@@ -143,6 +143,7 @@ def test_whole_runs_give_what_vmap_gives(preset, keys):
 @pytest.mark.parametrize(
     "keys", [{"agents": 5, "topology": "mixing", "episodes": 2}, {"vary": {"alpha": {"uniform": [2, 9]}}}]
 )
+@pytest.mark.slow
 def test_an_accelerators_calls_play_the_same_runs(keys, monkeypatch):
     def trials():
         experiment = rsa_jax.load("chai-reduction", blocks=2, **keys)
@@ -183,6 +184,7 @@ def own_utility(view, target, params):
         {"utility": own_utility, "post_test": True, "feedback": False, "learn_from": "utterance"},
     ],
 )
+@pytest.mark.slow
 def test_a_large_jobs_kernel_plays_the_runs_that_a_small_ones_does(keys, monkeypatch):
     experiment = rsa_jax.load("chai-reduction", blocks=2, runs=150, **keys)
     small = rsa_jax.simulate(experiment).trials

@@ -78,6 +78,7 @@ def test_other_numbers_seeds_and_runs_compile_nothing(caplog):
     assert (kept_kernel.cache_info().misses, len(caplog.records)) == sizes
 
 
+@pytest.mark.slow
 def test_structure_can_be_swept(tmp_path):
     result = rsa_jax.sweep(
         "arbitrariness", {"blocks": [2, 3], "words": [2, 3]}, runs=10, keep_trials=True, out=tmp_path
